@@ -1,0 +1,1 @@
+"""Stages, actors, placement and resume. No other package imports Ray."""

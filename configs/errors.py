@@ -1,0 +1,22 @@
+"""The one error type for a user's mistakes."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Says what is wrong, where, and what to do. The CLI prints it without a traceback."""
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists the first few."""
+    known = list(choices)
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if near := get_close_matches(wrong.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[near[0]]!r}?"
+    return f"There are: {', '.join(known[:24]) or 'none'}{', ...' if len(known) > 24 else ''}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,184 @@
+"""The study schema."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    Tag,
+    field_validator,
+    model_validator,
+)
+
+from chiscope.configs.analysis import Analysis
+from chiscope.configs.errors import suggestion
+from chiscope.configs.section import Section
+
+HELD_OUT = "held_out"
+"""The name of the set that a held-out share of the reference becomes."""
+
+Precision = Literal["float32", "bfloat16", "float16", "float8"]
+Engine = Literal["auto", "vllm", "transformers"]
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Names = Annotated[
+    list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list), Field(min_length=1)
+]
+Values = Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]
+Tokens = Annotated[list[int | str], BeforeValidator(_as_list)]
+
+
+class CorpusSet(Section):
+    """Documents read from files."""
+
+    files: Names
+    """A file, folder or glob on any fsspec URL, or a list of them."""
+    text: Names = ["text"]
+    """The dotted path of the text field, or several, which are joined by blank lines."""
+    where: dict[str, Values] = {}
+    """Keeps the rows whose field has the given value, or one of a list of values."""
+    documents: PositiveInt | None = None
+    """The size of a uniform, seeded sample. By default, every document is read."""
+    source: str | None = None
+    """The field that names a document's source. By default, its first folder under `files`."""
+    cluster_by: str | None = None
+    """A field whose equal values mark documents that are held out and resampled together."""
+    score: str | None = None
+    """A numeric or true/false field, such as a benchmark's pass or fail."""
+
+
+class RolloutSet(Section):
+    """Documents that a model writes unprompted, at temperature 1."""
+
+    model: str
+    """The generator: a hub name, `name@revision` or a folder."""
+    documents: PositiveInt
+    """How many rollouts are drawn."""
+    start: int | str | None = None
+    """The token that a rollout follows. By default, the one before a document in pretraining."""
+    stop: Tokens | None = None
+    """The tokens that end a rollout. By default, end of text and end of turn."""
+    remove_tokens: Tokens = []
+    """Tokens to remove from rollouts, beside special tokens and those of the form `<|…|>`."""
+
+
+def _kind_of_set(given: Any) -> str | None:
+    keys = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+    if "files" in keys and "model" not in keys:
+        return "<corpus>"
+    return "<rollouts>" if "model" in keys and "files" not in keys else None
+
+
+AnySet = Annotated[
+    Annotated[CorpusSet, Tag("<corpus>")] | Annotated[RolloutSet, Tag("<rollouts>")],
+    Discriminator(
+        _kind_of_set,
+        custom_error_type="kind_of_set",
+        custom_error_message="a set has either `files` (a corpus) or `model` (rollouts)",
+    ),
+]
+
+
+class Cluster(Section):
+    """How the work is spread. None of it changes a result."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes GPUs if the cluster has any or can start some."""
+    max_replicas: PositiveInt | None = None
+    """The most copies of a model that run at once. By default, one to a GPU or CPU machine."""
+    model_shards: PositiveInt | None = None
+    """Actors over which a capture replica spreads the model's blocks. By default, as must be."""
+    sae_shards: PositiveInt | None = None
+    """Actors over which a capture replica spreads each SAE's latents. By default, as must be."""
+    gpus_per_actor: Annotated[float, Field(gt=0, le=1)] = 1
+    """The share of a GPU that one capture actor takes."""
+    shard_documents: PositiveInt | None = None
+    """Documents per shard, the most work that a crash loses. By default, set by the device."""
+
+
+class Study(Section):
+    """Sets of documents, and the model and SAE through which they are compared."""
+
+    output: Annotated[str, Field(min_length=1)]
+    """The run folder: a path or any fsspec URL."""
+    sae: Names
+    """A SAELens folder or `release:id`, or a list of them."""
+    model: str | None = None
+    """The model that the SAE reads: a hub name, `name@revision` or a folder. By default, its own."""
+    sets: Annotated[dict[str, AnySet], Field(min_length=1)]
+    """The sets, by name."""
+    reference: str
+    """The set that the others are compared with. By default, the first."""
+    held_out: float | str = 0.2
+    """The share of the reference that shows what noise alone gives, or the name of such a set."""
+    match: Literal["pair", "all"] = "pair"
+    """Whether document counts are matched between a set and held-out, or among all sets."""
+    max_tokens: Annotated[int, Field(ge=2)] | None = None
+    """Where documents are cut. By default, the least of 1,024 and the SAEs' and model's contexts."""
+    min_tokens: PositiveInt = 16
+    """Documents with fewer counted tokens are skipped."""
+    window: Annotated[int, Field(ge=1, le=32_768)] = 256
+    """The width of a position window, in tokens."""
+    precision: Literal["auto", Precision] = "auto"
+    """`auto` takes the fastest type whose activations stay within 3% of float32's."""
+    sink_ratio: Annotated[float, Field(gt=1)] | None = 5
+    """A token whose residual norm is over this many medians is not counted. `null` counts all."""
+    check_fit: bool = True
+    """Whether an SAE that does not fit the model's activations stops the run."""
+    engine: Engine = "auto"
+    """What samples rollouts. `auto` takes vLLM wherever it runs."""
+    seed: NonNegativeInt = 0
+    """Decides samples, rollouts, the held-out share and all resampling."""
+    analysis: Analysis = Analysis()
+    """Thresholds and sample sizes of the statistics."""
+    cluster: Cluster = Cluster()
+    """How the work is spread."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_sets(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(given.get("sets"), dict):
+            return given
+        # YAML reads a name such as 2024 as a number.
+        sets = {str(name): value for name, value in given["sets"].items()}
+        reference = str(given.get("reference", next(iter(sets), "")))
+        return given | {"sets": sets, "reference": reference}
+
+    @field_validator("held_out", mode="before")
+    @classmethod
+    def _share_or_name(cls, given: Any) -> Any:
+        if isinstance(given, int | float) and 0 < given < 1:
+            return given
+        return str(given)
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if self.reference not in self.sets:
+            hint = suggestion(self.reference, self.sets)
+            raise ValueError(f"reference: there is no set {self.reference!r}. {hint}")
+        if isinstance(self.held_out, str):
+            if self.held_out not in self.sets or self.held_out == self.reference:
+                raise ValueError(
+                    f"held_out: {self.held_out} is neither a share between 0 and 1 "
+                    "nor the name of a set other than the reference"
+                )
+        elif HELD_OUT in self.sets:
+            raise ValueError(
+                f"sets: the name {HELD_OUT!r} is taken by the reference's held-out share. "
+                f"Rename the set, or make it the held-out set with `held_out: {HELD_OUT}`"
+            )
+        if len(set(self.sae)) < len(self.sae):
+            raise ValueError("sae: one SAE is listed twice")
+        return self
+
+    @property
+    def held_out_set(self) -> str:
+        """The name of the held-out set."""
+        return self.held_out if isinstance(self.held_out, str) else HELD_OUT

@@ -1,0 +1,66 @@
+"""Publishing tables, so that a reader never sees those of two different runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from chiscope.store.dictionaries import StoredDictionary
+from chiscope.store.folder import Folder
+
+POINTER = "run.json"
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a run's tables were computed from."""
+
+    version: str
+    """The fingerprint of the records and the analysis settings."""
+    study: dict[str, Any]
+    reference: str
+    held_out: str
+    dictionaries: dict[str, StoredDictionary]
+    provenance: dict[str, Any]
+    """Resolved models, calibrations, rollout settings and library versions."""
+
+
+_MANIFEST = TypeAdapter(Manifest)
+
+
+def publish(folder: Folder, manifest: Manifest, tables: Mapping[str, pa.Table]) -> None:
+    """Writes a versioned folder and the copies in `tables/`, and only then points to it."""
+    results = f"results/{manifest.version}"
+    folder.write_json(f"{results}/manifest.json", _MANIFEST.dump_python(manifest, mode="json"))
+    for name, table in tables.items():
+        folder.write_parquet(f"{results}/{name}.parquet", table)
+    if folder.exists(POINTER):
+        before = folder.read_json(POINTER)
+        # A crash from here on must not leave new copies beside a pointer that calls them done.
+        folder.write_json(POINTER, before | {"copied": False})
+        for stale in {f"tables/{name}.parquet" for name in before["tables"]} & folder.names(
+            "tables"
+        ):
+            folder.remove(stale)
+    for name in tables:
+        folder.write(f"tables/{name}.parquet", folder.read(f"{results}/{name}.parquet"))
+    pointer = {"version": manifest.version, "tables": sorted(tables), "copied": True}
+    folder.write_json(POINTER, pointer)
+
+
+def is_published(folder: Folder, version: str) -> bool:
+    """Whether these results are the current ones, with every table and its copy in place."""
+    if not folder.exists(POINTER):
+        return False
+    pointer = folder.read_json(POINTER)
+    places = ("tables", f"results/{version}")
+    wanted = {f"{place}/{name}.parquet" for place in places for name in pointer["tables"]}
+    stored = {name for place in places for name in folder.names(place)}
+    return bool(pointer["version"] == version and pointer["copied"] and wanted <= stored)
+
+
+def read_manifest(folder: Folder, version: str) -> Manifest:
+    return _MANIFEST.validate_python(folder.read_json(f"results/{version}/manifest.json"))

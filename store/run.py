@@ -1,0 +1,83 @@
+"""A finished run, for notebooks and for the report."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from chiscope.configs.errors import UserError, suggestion
+from chiscope.store.dictionaries import StoredDictionary
+from chiscope.store.folder import Folder
+from chiscope.store.records import firings_of
+from chiscope.store.results import POINTER, read_manifest
+from chiscope.store.sets import Part
+
+
+class Run:
+    """The results under an `output` folder, as they were when it was opened.
+
+    A study with several SAEs needs `dictionary` wherever a method takes it.
+    """
+
+    def __init__(self, output: str | os.PathLike[str]) -> None:
+        self.folder = Folder(output)
+        if not self.folder.exists(POINTER):
+            raise UserError(f"{self.folder.url()} holds no finished run.")
+        pointer = self.folder.read_json(POINTER)
+        self.manifest = read_manifest(self.folder, pointer["version"])
+        self.tables: list[str] = pointer["tables"]
+        self.dictionaries = list(self.manifest.dictionaries)
+        self.sets = list(self.manifest.dictionaries[self.dictionaries[0]].sets)
+
+    def __repr__(self) -> str:
+        return f"Run({self.folder.url()!r}, sets={self.sets})"
+
+    def table(self, name: str) -> pa.Table:
+        """One of `tables`."""
+        if name not in self.tables:
+            raise UserError(f"The run has no table {name!r}. {suggestion(name, self.tables)}")
+        return self.folder.read_parquet(f"results/{self.manifest.version}/{name}.parquet")
+
+    def documents(self, name: str, dictionary: str | None = None) -> pa.Table:
+        """The documents that a set's χ is computed from, with their text and token ids."""
+        tables = []
+        for part, documents in self._parts(name, dictionary):
+            texts = self.folder.read_parquet(part.texts, ["index", "text"])
+            tokens = self.folder.read_parquet(part.records, ["tokens"])["tokens"]
+            text = texts["text"].take(pc.index_in(documents["index"], texts["index"]))
+            tables.append(
+                documents.drop_columns(["index", "row", "skipped"])
+                .add_column(1, "text", text)
+                .append_column("tokens", tokens.take(documents["row"]))
+            )
+        return pa.concat_tables(tables)
+
+    def firings(self, name: str, dictionary: str | None = None) -> sparse.csr_array:
+        """s(c, d), with a row per document as in `documents`, and a column per concept."""
+        width = self._dictionary(dictionary).width
+        columns = ["sinks", "window_tokens", "window_entries", "concept", "mean"]
+        matrices = []
+        for part, documents in self._parts(name, dictionary):
+            firings = firings_of(self.folder.read_parquet(part.records, columns))
+            matrices.append(firings.by_document(width)[np.asarray(documents["row"])])
+        matrix = sparse.vstack(matrices, format="csr")
+        matrix.sort_indices()
+        return matrix
+
+    def _dictionary(self, name: str | None) -> StoredDictionary:
+        if name is None and len(self.dictionaries) == 1:
+            name = self.dictionaries[0]
+        if name is None or name not in self.dictionaries:
+            raise UserError(f"Pass one of these as `dictionary`: {', '.join(self.dictionaries)}.")
+        return self.manifest.dictionaries[name]
+
+    def _parts(self, name: str, dictionary: str | None) -> Iterator[tuple[Part, pa.Table]]:
+        if name not in self.sets:
+            raise UserError(f"The run has no set {name!r}. {suggestion(name, self.sets)}")
+        stored = self._dictionary(dictionary).sets[name]
+        for part in stored.parts:
+            documents = stored.documents(self.folder, part)
+            yield part, documents.filter(pc.invert(documents["skipped"])).sort_by("index")
