@@ -1,8 +1,8 @@
 """What every part of a study file has in common."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from chiscope.configs.errors import suggestion
 
@@ -19,3 +19,13 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
         return given
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Names = Annotated[
+    list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list), Field(min_length=1)
+]
+"""One name or a list of them."""

@@ -3,87 +3,23 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
-    Discriminator,
     Field,
     NonNegativeInt,
     PositiveInt,
-    Tag,
     field_validator,
     model_validator,
 )
 
 from chiscope.configs.analysis import Analysis
 from chiscope.configs.errors import suggestion
-from chiscope.configs.section import Section
+from chiscope.configs.section import Names, Section
+from chiscope.configs.sets import AnySet
 
 HELD_OUT = "held_out"
 """The name of the set that a held-out share of the reference becomes."""
 
 Precision = Literal["float32", "bfloat16", "float16", "float8"]
 Engine = Literal["auto", "vllm", "transformers"]
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Names = Annotated[
-    list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list), Field(min_length=1)
-]
-Values = Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]
-Tokens = Annotated[list[int | str], BeforeValidator(_as_list)]
-
-
-class CorpusSet(Section):
-    """Documents read from files."""
-
-    files: Names
-    """A file, folder or glob on any fsspec URL, or a list of them."""
-    text: Names = ["text"]
-    """The dotted path of the text field, or several, which are joined by blank lines."""
-    where: dict[str, Values] = {}
-    """Keeps the rows whose field has the given value, or one of a list of values."""
-    documents: PositiveInt | None = None
-    """The size of a uniform, seeded sample. By default, every document is read."""
-    source: str | None = None
-    """The field that names a document's source. By default, its first folder under `files`."""
-    cluster_by: str | None = None
-    """A field whose equal values mark documents that are held out and resampled together."""
-    score: str | None = None
-    """A numeric or true/false field, such as a benchmark's pass or fail."""
-
-
-class RolloutSet(Section):
-    """Documents that a model writes unprompted, at temperature 1."""
-
-    model: str
-    """The generator: a hub name, `name@revision` or a folder."""
-    documents: PositiveInt
-    """How many rollouts are drawn."""
-    start: int | str | None = None
-    """The token that a rollout follows. By default, the one before a document in pretraining."""
-    stop: Tokens | None = None
-    """The tokens that end a rollout. By default, end of text and end of turn."""
-    remove_tokens: Tokens = []
-    """Tokens to remove from rollouts, beside special tokens and those of the form `<|…|>`."""
-
-
-def _kind_of_set(given: Any) -> str | None:
-    keys = given if isinstance(given, dict) else getattr(given, "__dict__", {})
-    if "files" in keys and "model" not in keys:
-        return "<corpus>"
-    return "<rollouts>" if "model" in keys and "files" not in keys else None
-
-
-AnySet = Annotated[
-    Annotated[CorpusSet, Tag("<corpus>")] | Annotated[RolloutSet, Tag("<rollouts>")],
-    Discriminator(
-        _kind_of_set,
-        custom_error_type="kind_of_set",
-        custom_error_message="a set has either `files` (a corpus) or `model` (rollouts)",
-    ),
-]
 
 
 class Cluster(Section):
@@ -93,6 +29,10 @@ class Cluster(Section):
     """`auto` takes GPUs if the cluster has any or can start some."""
     max_replicas: PositiveInt | None = None
     """The most copies of a model that run at once. By default, one to a GPU or CPU machine."""
+    accelerator_type: str | None = None
+    """The kind of GPU, as Ray names it, such as `H100`."""
+    tensor_parallel: PositiveInt = 1
+    """The GPUs of one machine over which vLLM spreads a generator."""
     model_shards: PositiveInt | None = None
     """Actors over which a capture replica spreads the model's blocks. By default, as must be."""
     sae_shards: PositiveInt | None = None
@@ -108,11 +48,11 @@ class Study(Section):
 
     output: Annotated[str, Field(min_length=1)]
     """The run folder: a path or any fsspec URL."""
-    sae: Names
+    sae: Annotated[Names, Field(max_length=64)]
     """A SAELens folder or `release:id`, or a list of them."""
     model: str | None = None
-    """The model that the SAE reads: a hub name, `name@revision` or a folder. By default, its own."""
-    sets: Annotated[dict[str, AnySet], Field(min_length=1)]
+    """The encoder model: a hub name, `name@revision` or a folder. By default, the SAE's."""
+    sets: Annotated[dict[str, AnySet], Field(min_length=1, max_length=256)]
     """The sets, by name."""
     reference: str
     """The set that the others are compared with. By default, the first."""
@@ -120,8 +60,8 @@ class Study(Section):
     """The share of the reference that shows what noise alone gives, or the name of such a set."""
     match: Literal["pair", "all"] = "pair"
     """Whether document counts are matched between a set and held-out, or among all sets."""
-    max_tokens: Annotated[int, Field(ge=2)] | None = None
-    """Where documents are cut. By default, the least of 1,024 and the SAEs' and model's contexts."""
+    max_tokens: Annotated[int, Field(ge=2, le=131_072)] | None = None
+    """Where documents are cut. By default 1,024, or less if an SAE's or the model's context is."""
     min_tokens: PositiveInt = 16
     """Documents with fewer counted tokens are skipped."""
     window: Annotated[int, Field(ge=1, le=32_768)] = 256

@@ -3,17 +3,19 @@
 import os
 import posixpath
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
-import fsspec
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from chiscope.configs.errors import UserError, first_line
+from chiscope.store.storage import open_file, open_url, reliably
+
+Result = TypeVar("Result")
 
 FORMAT = 1
 """The version of the run folder's formats. Every JSON, Parquet and safetensors file carries it."""
@@ -22,20 +24,23 @@ FORMAT_KEY = "chiscope_format"
 _UNFINISHED = ".unfinished"
 
 
-def open_url(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system of a URL or path, and the absolute path in it. Listings are never cached."""
-    try:
-        fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise UserError(f"{url}: {first_line(error)}.") from None
-    return fs, path
+class DamagedFile(UserError):
+    """A stored file whose content is bad. A run deletes it and makes it again."""
+
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message, name)
+        self.message, self.name = message, name
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class Folder:
     """Files by their names relative to the folder. It can be sent to another process."""
 
     def __init__(self, url: str | os.PathLike[str]) -> None:
-        self.fs, self.root = open_url(os.fspath(url))
+        self.fs, root = open_url(os.fspath(url))
+        self.root = root.rstrip("/")
         self.is_local = isinstance(self.fs, LocalFileSystem)
 
     def url(self, name: str = "") -> str:
@@ -44,77 +49,100 @@ class Folder:
         return path if self.is_local else str(self.fs.unstrip_protocol(path))
 
     def exists(self, name: str) -> bool:
-        return bool(self.fs.exists(self._path(name)))
+        try:  # fsspec's own `exists` takes any fault for an absent file
+            self._access(name, self.fs.info)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The bytes of every finished file below a subfolder."""
+        found = self._access(folder, lambda path: self.fs.find(path, detail=True))
+        below = len(self.root) + 1
+        return {p[below:]: i["size"] for p, i in found.items() if not p.endswith(_UNFINISHED)}
 
     def names(self, folder: str) -> set[str]:
-        """Every finished file below a subfolder."""
-        paths = self.fs.find(self._path(folder))
-        return {posixpath.relpath(p, self.root) for p in paths if not p.endswith(_UNFINISHED)}
+        return set(self.sizes(folder))
 
     def read(self, name: str) -> bytes:
-        return bytes(self.fs.cat_file(self._path(name)))
+        with self._reading(name):
+            return bytes(self._access(name, self.fs.cat_file))
 
-    def write(self, name: str, content: bytes | memoryview) -> None:
-        path = self._path(name)
+    def write(self, name: str, content: bytes | memoryview, *, once: bool = False) -> None:
+        """With `once`, a file that exists stays as it is: of several writers, the first wins."""
         try:
-            if self.fs.async_impl:  # an object store, whose puts are atomic
-                self.fs.pipe_file(path, bytes(content))
-            else:
-                self.fs.mv(self._write_beside(path, content), path)
-        except OSError as error:
-            raise UserError(f"{self.url(name)} cannot be written: {first_line(error)}.") from error
-
-    def write_once(self, name: str, content: bytes | memoryview) -> None:
-        """Writes a file unless it exists. Of several writers at once, the first wins."""
-        path = self._path(name)
-        try:
-            if self.is_local:
-                unfinished = self._write_beside(path, content)
-                try:
-                    os.link(unfinished, path)
-                finally:
-                    os.unlink(unfinished)
-            else:
-                self.fs.pipe_file(path, bytes(content), mode="create")
-        except OSError:
-            # S3 reports a lost race as a plain OSError, and some mounts have no hard links.
-            if not self.exists(name):
-                self.write(name, content)
+            self._access(name, lambda path: self._put(path, content, once))
+        except (FileNotFoundError, FileExistsError) as error:  # no such bucket; a file in the way
+            raise UserError(f"{self.url(name)} cannot be written: {first_line(error)}.") from None
 
     def remove(self, name: str) -> None:
-        self.fs.rm_file(self._path(name))
+        with suppress(FileNotFoundError):
+            self._access(name, self.fs.rm_file)
 
     def read_json(self, name: str) -> dict[str, Any]:
         with self._reading(name):
             value: dict[str, Any] = orjson.loads(self.read(name))
-        self.check_format(name, value.pop(FORMAT_KEY, None))
+        self._check_format(name, value.pop(FORMAT_KEY, None))
         return value
 
     def write_json(self, name: str, value: dict[str, Any], *, once: bool = False) -> None:
         content = orjson.dumps({FORMAT_KEY: FORMAT} | value, option=orjson.OPT_INDENT_2)
-        (self.write_once if once else self.write)(name, content)
+        self.write(name, content, once=once)
 
     @contextmanager
     def open_parquet(self, name: str) -> Iterator[pq.ParquetFile]:
-        with self._reading(name), self.fs.open(self._path(name), "rb") as source:
+        with self._reading(name), open_file(self.fs, self._path(name)) as source:
             file = pq.ParquetFile(source, page_checksum_verification=True)
-            self.check_format(name, (file.schema_arrow.metadata or {}).get(FORMAT_KEY.encode()))
+            self._check_format(name, (file.schema_arrow.metadata or {}).get(FORMAT_KEY.encode()))
             yield file
 
     def read_parquet(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self.open_parquet(name) as file:
-            return file.read(columns)
+            return file.read(columns, use_threads=False)
 
     def write_parquet(
         self, name: str, table: pa.Table, *, once: bool = False, **options: Any
     ) -> None:
         metadata = (table.schema.metadata or {}) | {FORMAT_KEY: str(FORMAT)}
-        sink = pa.BufferOutputStream()
-        table = table.replace_schema_metadata(metadata)
+        table, sink = table.replace_schema_metadata(metadata), pa.BufferOutputStream()
         pq.write_table(table, sink, compression="zstd", write_page_checksum=True, **options)
-        (self.write_once if once else self.write)(name, memoryview(sink.getvalue()))
+        self.write(name, memoryview(sink.getvalue()), once=once)
 
-    def check_format(self, name: str, version: int | str | bytes | None) -> None:
+    def _path(self, name: str) -> str:
+        return f"{self.root}/{name}" if name else self.root
+
+    def _access(self, name: str, access: Callable[[str], Result]) -> Result:
+        return reliably(self.url(name), lambda: access(self._path(name)))
+
+    def _put(self, path: str, content: bytes | memoryview, once: bool) -> None:
+        try:
+            if self.fs.async_impl:  # an object store, whose puts are atomic
+                self.fs.pipe_file(path, bytes(content), mode="create" if once else "overwrite")
+            else:
+                self._put_by_renaming(path, content, once)
+        except OSError:  # S3 reports a lost race as a plain OSError
+            if not (once and self.fs.exists(path)):
+                raise
+
+    def _put_by_renaming(self, path: str, content: bytes | memoryview, once: bool) -> None:
+        unfinished = f"{path}.{uuid.uuid4().hex}{_UNFINISHED}"
+        self.fs.makedirs(posixpath.dirname(path), exist_ok=True)
+        try:
+            with self.fs.open(unfinished, "wb") as file:
+                file.write(content)
+                if self.is_local:  # or a power cut could leave an empty file under the final name
+                    file.flush()
+                    os.fsync(file.fileno())
+            if once and self.is_local:
+                with suppress(OSError):  # another writer won, or this mount has no hard links
+                    os.link(unfinished, path)
+            if not (once and self.fs.exists(path)):
+                self.fs.mv(unfinished, path)
+        finally:
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(unfinished)
+
+    def _check_format(self, name: str, version: int | bytes | None) -> None:
         if version is None:
             raise UserError(f"{self.url(name)} is not chiscope's. Choose another `output`.")
         if int(version) > FORMAT:
@@ -123,19 +151,6 @@ class Folder:
                 f"{FORMAT}. Upgrade chiscope."
             )
 
-    def _path(self, name: str) -> str:
-        return posixpath.join(self.root, name) if name else self.root
-
-    def _write_beside(self, path: str, content: bytes | memoryview) -> str:
-        unfinished = f"{path}.{uuid.uuid4().hex}{_UNFINISHED}"
-        self.fs.makedirs(posixpath.dirname(path), exist_ok=True)
-        with self.fs.open(unfinished, "wb") as file:
-            file.write(content)
-            if self.is_local:  # or a power cut could leave an empty file under the final name
-                file.flush()
-                os.fsync(file.fileno())
-        return unfinished
-
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:
         try:
@@ -143,7 +158,5 @@ class Folder:
         except FileNotFoundError:
             raise UserError(f"{self.url(name)} is missing. Run the study again.") from None
         except (OSError, pa.ArrowInvalid, orjson.JSONDecodeError) as error:
-            raise UserError(
-                f"{self.url(name)} cannot be read ({first_line(error)}). If it is damaged, "
-                "delete it and run the study again."
-            ) from error
+            message = f"{self.url(name)} is damaged: {first_line(error)}"
+            raise DamagedFile(message, name) from error

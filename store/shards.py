@@ -5,7 +5,6 @@ the order in which they are drawn. Its name is the fingerprint of what decides t
 shard's name says what it holds, and a retry, a resume and a rerun are the same thing.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -37,12 +36,14 @@ class StoredShards:
 
     def __init__(self, names: Iterable[str]) -> None:
         self._shards = {Shard.of_file(name) for name in names if name.endswith(".parquet")}
-        self._stops: dict[tuple[str, int], int] = defaultdict(int)
-        for shard in sorted(self._shards):
-            self._stops[shard.stream, shard.start] = shard.stop
+        self._stops = {(shard.stream, shard.start): shard.stop for shard in sorted(self._shards)}
 
     def __contains__(self, shard: Shard) -> bool:
         return shard in self._shards
+
+    def next(self, stream: str, start: int, size: int) -> Shard:
+        """The stored shard that begins at `start`, or else one up to a multiple of `size`."""
+        return Shard(stream, start, self._stops.get((stream, start), start - start % size + size))
 
     def cover(self, stream: str, count: int, size: int) -> list[Shard]:
         """Disjoint shards that hold a stream's first `count` documents: stored ones if possible.
@@ -51,7 +52,7 @@ class StoredShards:
         """
         shards, start = [], 0
         while start < count:
-            stop = self._stops.get((stream, start), min(start - start % size + size, count))
-            shards.append(Shard(stream, start, stop))
-            start = stop
+            shard = self.next(stream, start, size)
+            shards.append(shard if shard in self else Shard(stream, start, min(shard.stop, count)))
+            start = shard.stop
         return shards

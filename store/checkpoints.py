@@ -1,0 +1,146 @@
+"""Finds models and SAEs, and pins them to one revision, without loading any weights."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+
+from chiscope.configs import bundled
+from chiscope.configs.errors import UserError, first_line, suggestion
+from chiscope.store.hashing import fingerprint
+
+_HASHED_BYTES = 1 << 26
+_CHECKPOINT_SUFFIXES = {".bin", ".json", ".model", ".safetensors", ".txt"}
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    name: str
+    """A hub name or an absolute folder."""
+    revision: str | None
+    """The commit of a hub model."""
+    identity: str
+    """Changes whenever the weights or the tokenizer do."""
+
+
+@dataclass(frozen=True)
+class SaeRef:
+    name: str
+    """As the study gives it: a folder, a bundled SAE or `release:id`."""
+    folder: str | None
+    identity: str
+    model: str | None
+    context: int | None
+    l0: float | None
+    """The mean number of active latents that the SAE's makers state."""
+
+    def local_folder(self) -> Path | None:
+        """A bundled SAE is looked up in each worker's own copy of chiscope."""
+        return bundled.SAES.get(self.name) or (Path(self.folder) if self.folder else None)
+
+
+def find_model(name: str) -> ModelRef:
+    """Resolves a folder, a hub name, `name@revision` or a TransformerLens name."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise UserError(f"{folder} is no model folder: it has no config.json.")
+        return ModelRef(str(folder.resolve()), None, _folder_identity(folder))
+    if name.startswith(("/", ".", "~")):
+        raise UserError(f"{name}: no such model folder.")
+    repository, _, revision = name.partition("@")
+    if "/" not in repository:
+        repository = _hub_name(repository)
+    try:
+        config = hf_hub_download(repository, "config.json", revision=revision or None)
+    except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
+        raise UserError(
+            f"{name} is neither a folder nor a model that can be fetched from Hugging Face "
+            f"({first_line(error)}). Check the name, and for a gated model, HF_TOKEN."
+        ) from None
+    commit = Path(config).parent.name
+    return ModelRef(repository, commit, commit)
+
+
+def find_sae(name: str) -> SaeRef:
+    """Resolves a SAELens folder, a bundled SAE or `release:id`."""
+    folder = bundled.SAES.get(name, Path(name).expanduser())
+    if folder.is_dir():
+        config = _read_sae_config(folder)
+        return _describe(name, str(folder.resolve()), _folder_identity(folder), config)
+    if name.startswith(bundled.PREFIX):
+        raise UserError(f"sae: no bundled SAE {name!r}. {suggestion(name, bundled.SAES)}")
+    if not re.fullmatch(r"[^:]+:[^/].*", name):
+        raise UserError(f"sae: {name} is neither a folder nor of the form release:id.")
+    return _find_released_sae(name)
+
+
+def _hub_name(alias: str) -> str:
+    from transformer_lens.supported_models import get_official_model_name  # slow to import
+
+    try:
+        return str(get_official_model_name(alias))
+    except ValueError:
+        return alias
+
+
+def _read_sae_config(folder: Path) -> dict[str, Any]:
+    for file in ("cfg.json", "sae_weights.safetensors"):
+        if not (folder / file).is_file():
+            raise UserError(f"sae: {folder} is no SAELens folder: it has no {file}.")
+    try:
+        return dict(json.loads((folder / "cfg.json").read_bytes()))
+    except ValueError as error:
+        raise UserError(f"{folder / 'cfg.json'}: {first_line(error)}.") from None
+
+
+def _find_released_sae(name: str) -> SaeRef:
+    from sae_lens.loading import pretrained_saes_directory as directory  # slow to import
+    from sae_lens.loading.pretrained_sae_loaders import load_sae_config_from_huggingface
+
+    release, _, sae_id = name.partition(":")
+    releases = directory.get_pretrained_saes_directory()
+    listed = releases.get(release)
+    if not listed and "/" not in release:
+        raise UserError(f"sae: SAELens has no release {release!r}. {suggestion(release, releases)}")
+    if listed and sae_id not in listed.saes_map:
+        hint = suggestion(sae_id, listed.saes_map)
+        raise UserError(f"sae: {release} has no SAE {sae_id!r}. {hint}")
+    repository, path = directory.get_repo_id_and_folder_name(release, sae_id)
+    try:
+        config = load_sae_config_from_huggingface(release, sae_id)
+        cached = try_to_load_from_cache(repository, f"{path}/cfg.json")
+        if isinstance(cached, str):
+            commit = cached.split("snapshots/")[-1].split("/")[0]
+        else:
+            commit = str(HfApi().repo_info(repository, repo_type=listed and listed.repo_type).sha)
+    except (OSError, HfHubHTTPError, HFValidationError) as error:
+        raise UserError(f"sae: {name} cannot be fetched: {first_line(error)}.") from None
+    if listed:
+        config = {"model_name": listed.model, "l0": listed.expected_l0[sae_id]} | config
+    return _describe(name, None, fingerprint(name, commit), config)
+
+
+def _describe(name: str, folder: str | None, identity: str, config: dict[str, Any]) -> SaeRef:
+    # Before SAELens 6, the metadata stood at the top level.
+    facts = config | {key: value for key, value in config.get("metadata", {}).items() if value}
+    l0 = facts.get("l0") or 0
+    model, context = facts.get("model_name"), facts.get("context_size")
+    return SaeRef(name, folder, identity, model, context, l0 if l0 > 0 else None)
+
+
+def _folder_identity(folder: Path) -> str:
+    """Small files count by their content, large ones by their size and time of change."""
+    files = []
+    for file in sorted(folder.iterdir()):
+        if file.suffix in _CHECKPOINT_SUFFIXES and file.is_file():
+            stat = file.stat()
+            small = stat.st_size <= _HASHED_BYTES
+            state = xxhash.xxh3_64_intdigest(file.read_bytes()) if small else stat.st_mtime_ns
+            files.append((file.name, stat.st_size, state))
+    return fingerprint(files)

@@ -1,0 +1,1 @@
+"""From corpus files to text shards: listing, formats, fields, streams and sampling."""

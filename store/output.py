@@ -1,0 +1,46 @@
+"""The layout of a run folder, and the proof that every machine sees the same one."""
+
+import socket
+import uuid
+from dataclasses import dataclass
+from typing import Self
+
+from chiscope.configs.errors import UserError
+from chiscope.store.folder import Folder
+
+MARKER = "chiscope.json"
+ENTRIES = (
+    *(MARKER, "run.json", "plan.json", "error.json", "report.html"),
+    *("calibrations/", "dictionaries/", "surveys/", "texts/", "records/", "nll/"),
+    *("sums/", "results/", "tables/", "figures/"),
+)
+"""All that chiscope writes into an `output`."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """A run folder, as the driver saw it."""
+
+    folder: Folder
+    id: str
+
+    @classmethod
+    def claim(cls, folder: Folder) -> Self:
+        """Marks the folder as a run's, unless that would later overwrite someone's files."""
+        if not folder.exists(MARKER):
+            taken = [name for name in ENTRIES if folder.exists(name.rstrip("/"))]
+            if taken and not folder.exists(MARKER):  # another driver may just have claimed it
+                raise UserError(
+                    f"{folder.url(taken[0])} exists, and is not chiscope's. Choose another `output`."
+                )
+            folder.write_json(MARKER, {"id": uuid.uuid4().hex}, once=True)
+        return cls(folder, folder.read_json(MARKER)["id"])
+
+    def open(self) -> Folder:
+        """The folder, once it is certain that this machine reads the same one as the driver."""
+        if not self.folder.exists(MARKER) or self.folder.read_json(MARKER)["id"] != self.id:
+            raise UserError(
+                f"output: the machine {socket.gethostname()} does not see the driver's "
+                f"{self.folder.url()}. On several machines, use a shared mount or object storage."
+            )
+        return self.folder
