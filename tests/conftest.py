@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+# Tests reach nothing but the model hub, whatever the clients' defaults are.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+os.environ.pop("RAY_ADDRESS", None)
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    from tests import tiny
+
+    return tiny.save_model(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def sae(tmp_path_factory, llama):
+    from tests import tiny
+
+    return tiny.save_sae(tmp_path_factory.mktemp("saes") / "tiny-sae", llama)
