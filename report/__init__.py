@@ -1,0 +1,1 @@
+"""The HTML report, built from a run's tables alone."""

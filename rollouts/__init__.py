@@ -1,0 +1,1 @@
+"""Text that a model writes unprompted: sampling engines, and rollout shards."""

@@ -1,0 +1,142 @@
+"""Tallies: the dictionary-sized sums that a pass over a set's records fills."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chiscope.analysis.arrays import Floats, Ints, Mask, ratio
+from chiscope.analysis.chunks import Chunk, Layout
+from chiscope.analysis.selections import Selection
+from chiscope.analysis.units import Units
+
+Sums = NDArray[Any]
+
+
+class Tally(ABC):
+    """Says how chunks are added up. It holds no sums, so it is small enough to send to tasks."""
+
+    shape: tuple[int, ...]
+    dtype: type[np.number[Any]] = np.float64
+    needs_peaks = False
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+    def start(self) -> Sums:
+        return np.zeros(self.shape, self.dtype)
+
+    @abstractmethod
+    def add(self, sums: Sums, chunk: Chunk) -> None: ...
+
+    def merge(self, sums: Sums, other: Sums) -> None:
+        sums += other
+
+
+class Totals(Tally):
+    """Σ_d s(c, d): [selection, concept]. Selections of whole documents come first."""
+
+    def __init__(self, selections: Sequence[Selection], layout: Layout) -> None:
+        self._by_window: dict[int | None, list[Selection]] = {None: []}
+        for selection in dict.fromkeys(selections):
+            self._by_window.setdefault(selection.window, []).append(selection)
+        self.selections = [s for alike in self._by_window.values() for s in alike]
+        self.shape = (len(self.selections), layout.width)
+
+    def add(self, sums: Sums, chunk: Chunk) -> None:
+        start = 0
+        for window, selections in self._by_window.items():
+            if window is None:
+                documents, coverage = chunk.documents, chunk.coverage
+            else:
+                documents, coverage = chunk.window(window)
+            weights = _rows([selection.weights for selection in selections], documents)
+            sums[start : start + len(selections)] += weights @ coverage
+            start += len(selections)
+
+
+class WindowFirings(Tally):
+    """The documents in which a concept fires: [window, concept]."""
+
+    dtype = np.int64
+
+    def __init__(self, windows: int, layout: Layout) -> None:
+        self.shape = (windows, layout.width)
+
+    def add(self, sums: Sums, chunk: Chunk) -> None:
+        for window, counts in enumerate(sums):
+            counts += np.bincount(chunk.window(window)[1].indices, minlength=len(counts))
+
+
+class MomentSums(Tally):
+    """Σs, Σst, Σs², firing units and firing documents: [sum, selection, concept or family].
+
+    A unit's copies of one text may lie in different shards. Each copy adds its own share of the
+    unit's square, which is exact. Units of different texts need `GroupSums` instead.
+    """
+
+    def __init__(
+        self, selections: Sequence[Selection], units: Units, layout: Layout, of_families: bool
+    ) -> None:
+        self.selections = list(dict.fromkeys(selections))
+        self.shape = (5, len(self.selections), layout.families if of_families else layout.width)
+        self._of_families = of_families
+        self._unit = units.of_document
+        self._unit_weights = [self._per_unit(s.weights) for s in self.selections]
+        self._unit_sizes = [self._per_unit(s.weights > 0) for s in self.selections]
+
+    def _per_unit(self, weights: Floats | Mask) -> Floats:
+        return np.bincount(self._unit, weights).astype(np.float32)
+
+    def add(self, sums: Sums, chunk: Chunk) -> None:
+        coverage = chunk.family_coverage if self._of_families else chunk.coverage
+        unit = self._unit[chunk.documents]
+        weights = _rows([selection.weights for selection in self.selections], chunk.documents)
+        squared = weights * _rows(self._unit_weights, unit)
+        chosen = np.sign(weights)
+        shared = ratio(chosen, np.maximum(_rows(self._unit_sizes, unit), 1))
+        sums[:2] += _product([weights, squared * coverage.sum(axis=1)], coverage)
+        sums[2] += squared @ np.square(coverage)
+        sums[3:] += _product([shared, chosen], np.sign(coverage))
+
+
+class GroupSums(Tally):
+    """Σ_d s(c, d) within each resampling group: [group, concept]."""
+
+    dtype = np.float32
+
+    def __init__(self, selection: Selection, group: Ints, layout: Layout) -> None:
+        self.selection, self._group = selection, group
+        self.shape = (int(group.max()) + 1, layout.width)
+
+    def add(self, sums: Sums, chunk: Chunk) -> None:
+        weights, groups = self.selection.weights[chunk.documents], self._group[chunk.documents]
+        for row in np.flatnonzero(weights):
+            coverage = chunk.coverage[row]
+            sums[groups[row]] += coverage if weights[row] == 1 else weights[row] * coverage
+
+
+class GroupFirings(Tally):
+    """The documents of each resampling group in which a concept fires: [group, concept]."""
+
+    def __init__(self, group: Ints, layout: Layout) -> None:
+        self._group = group
+        self.shape = (int(group.max()) + 1, layout.width)
+        self.dtype = np.min_scalar_type(np.bincount(group).max()).type
+
+    def add(self, sums: Sums, chunk: Chunk) -> None:
+        for group, coverage in zip(self._group[chunk.documents], chunk.coverage, strict=True):
+            sums[group] += coverage > 0
+
+
+def _rows(arrays: Sequence[Floats | Mask], columns: Ints) -> Floats:
+    rows = np.array([array[columns] for array in arrays], np.float32)
+    return rows.reshape(len(arrays), len(columns))
+
+
+def _product(weights: Sequence[Floats], matrix: Floats) -> Floats:
+    """Each of `weights` times the matrix, which is read once for all of them."""
+    return (np.concatenate(weights) @ matrix).reshape(len(weights), -1, matrix.shape[1])

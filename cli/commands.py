@@ -1,0 +1,68 @@
+"""The commands. Each imports what it needs as it runs, so that `--help` and mistakes are quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from chiscope.cli.console import console, errors
+from chiscope.configs.errors import UserError
+from chiscope.configs.loading import load_study
+from chiscope.configs.version import VERSION
+
+app = typer.Typer(
+    help="Find the concepts that a language model writes about more, or less, than its data does.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+StudyName = Annotated[
+    str, typer.Argument(metavar="STUDY", help="A YAML file, or a bundled study such as `demo`.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Such as sets.web.documents=5000."),
+]
+OutputUrl = Annotated[str, typer.Argument(metavar="OUTPUT", help="A study's `output`.")]
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version:
+        console.print(f"chiscope {VERSION}")
+        raise typer.Exit
+
+
+@app.command()
+def run(study: StudyName, overrides: Overrides = None) -> None:
+    """Run a study, or resume it, and write its tables and report."""
+    settings = load_study(study, overrides or [])
+    from chiscope.cli.bars import Bars
+    from chiscope.cli.summary import print_summary
+    from chiscope.cluster.study import run_study
+
+    try:
+        print_summary(run_study(settings, Bars()))
+    except KeyboardInterrupt:
+        errors.print("Stopped. Finished shards are stored: run the same command to resume.")
+        raise typer.Exit(130) from None
+
+
+@app.command()
+def report(output: OutputUrl) -> None:
+    """Build a finished run's report again, from its tables alone."""
+    from chiscope.report.page import write_report
+    from chiscope.store import Run
+
+    console.print(write_report(Run(output)))
+
+
+def main() -> None:
+    try:
+        app(prog_name="chiscope")
+    except UserError as error:
+        errors.print(f"Error: {error}", style="red")
+        sys.exit(2)

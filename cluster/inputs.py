@@ -1,0 +1,77 @@
+"""Finds all that a study names, so that a mistake shows before any work starts."""
+
+import os
+from pathlib import Path
+
+from chiscope.capture.settings import Request
+from chiscope.configs.bundled import PREFIX
+from chiscope.configs.errors import UserError
+from chiscope.configs.sets import RolloutSet
+from chiscope.configs.study import Study
+from chiscope.store.checkpoints import ModelRef, SaeRef, find_model, find_sae
+from chiscope.store.corpus.sets import CorpusDraw
+from chiscope.store.folder import Folder
+from chiscope.store.output import ENTRIES
+
+_MAX_TOKENS = 1024
+_STORED_CHARACTERS = 1 << 16
+_CHARACTERS_PER_TOKEN = 32
+
+
+class Inputs:
+    def __init__(self, study: Study) -> None:
+        self.folder = _output(study.output)
+        characters = max(_STORED_CHARACTERS, _CHARACTERS_PER_TOKEN * (study.max_tokens or 0))
+        outputs = tuple(f"{self.folder.root}/{name}" for name in ENTRIES)
+        self.corpora = {
+            name: CorpusDraw(name, spec, characters, study.seed, outputs)
+            for name, spec in study.sets.items()
+            if not isinstance(spec, RolloutSet)
+        }
+        saes = [find_sae(name) for name in study.sae]
+        self.model = find_model(study.model) if study.model else _model_of(saes)
+        self.generators = {
+            name: find_model(spec.model)
+            for name, spec in study.sets.items()
+            if isinstance(spec, RolloutSet)
+        }
+        contexts = [sae.context for sae in saes if sae.context]
+        max_tokens = study.max_tokens or min([_MAX_TOKENS, *contexts])
+        if study.min_tokens > max_tokens:
+            raise UserError(
+                f"min_tokens: {study.min_tokens} is more than max_tokens, {max_tokens}."
+            )
+        self.requests = {
+            name: Request(self.model, sae, max_tokens, bool(study.max_tokens), study.precision)
+            for name, sae in zip(_dictionary_names(saes), saes, strict=True)
+        }
+
+
+def _output(url: str) -> Folder:
+    folder = Folder(url)
+    is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    if is_job and folder.is_local and "working_dir_files" in folder.root:
+        raise UserError(
+            f"output: inside a Ray job, {url} lies in Ray's temporary folder and would be lost. "
+            "Give an absolute path on a shared mount, or a URL such as s3://bucket/run."
+        )
+    return folder
+
+
+def _model_of(saes: list[SaeRef]) -> ModelRef:
+    if unsaid := [sae.name for sae in saes if not sae.model]:
+        raise UserError(f"model is required, since the SAE {unsaid[0]} does not name its own.")
+    models = {find_model(name) for name in {str(sae.model) for sae in saes}}
+    if len(models) > 1:
+        names = " and ".join(sorted(model.name for model in models))
+        raise UserError(f"sae: the SAEs are for different models, {names}. A study has one.")
+    return models.pop()
+
+
+def _dictionary_names(saes: list[SaeRef]) -> list[str]:
+    """A folder's own name, where that tells the SAEs apart."""
+    short = [
+        Path(sae.name.removeprefix(PREFIX)).name or sae.name if sae.folder else sae.name
+        for sae in saes
+    ]
+    return short if len(set(short)) == len(short) else [sae.name for sae in saes]

@@ -1,0 +1,69 @@
+"""What a worker does in each stage. Modules that need torch are imported only in the worker."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from threading import Lock
+
+from chiscope.capture.settings import CaptureJob, Pass, Request
+from chiscope.cluster.worker import Seat
+from chiscope.rollouts.settings import Rollouts
+from chiscope.store.dictionaries import write_directions
+from chiscope.store.output import Output
+from chiscope.store.shards import Shard
+
+
+@dataclass(frozen=True)
+class Calibrate:
+    output: Output
+
+    def open(self, seat: Seat) -> Callable[[Request], None]:
+        from chiscope.capture.calibration import calibrate
+
+        folder, device, alone = self.output.open(), seat.device(), Lock()
+
+        def work(request: Request) -> None:
+            with alone:
+                calibration, tokenizer, directions = calibrate(request, device)
+            folder.write(calibration.tokenizer_file, tokenizer.encode())
+            write_directions(folder, request.decoder_file, directions)
+            folder.write_json(request.file, asdict(calibration), once=True)
+
+        return work
+
+
+@dataclass(frozen=True)
+class Sample:
+    output: Output
+    rollouts: Rollouts
+    engine: str
+    gpus: int
+
+    def open(self, seat: Seat) -> Callable[[Shard], str]:
+        from chiscope.rollouts.shards import RolloutSampler
+
+        folder = self.output.open()
+        return partial(
+            RolloutSampler(self.rollouts, self.engine, seat.device(), self.gpus).store, folder
+        )
+
+
+@dataclass(frozen=True)
+class Capture:
+    output: Output
+    plan: Pass
+    shards: tuple[int, int] | None = None
+    """The numbers of model actors and SAE actors, if one actor does not hold everything."""
+
+    def open(self, seat: Seat) -> Callable[[CaptureJob], None]:
+        from chiscope.capture.replica import LocalReplica, Replica
+        from chiscope.capture.shards import ShardCapture
+        from chiscope.cluster.sharded import ShardedReplica
+
+        folder = self.output.open()
+        replica: Replica
+        if self.shards:
+            replica = ShardedReplica(self.plan, seat, *self.shards)
+        else:
+            replica = LocalReplica(self.plan, seat.device())
+        return partial(ShardCapture(self.plan, replica).store, folder)
