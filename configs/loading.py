@@ -1,9 +1,10 @@
 """From a YAML file and `key=value` overrides to a checked study."""
 
 import re
-from collections.abc import Hashable, Sequence
+import reprlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 from pydantic import ValidationError
@@ -12,24 +13,68 @@ from chiscope.configs.bundled import STUDIES
 from chiscope.configs.errors import UserError, first_line
 from chiscope.configs.study import Study
 
+MAX_BYTES = 4 << 20
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+_SHOWN_PROBLEMS = 10
+_IN_PUNCTUATION = ("while scanning an alias", "while scanning a double-quoted scalar")
+
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which PyYAML would let replace the first without a word."""
+    """Keeps a study within its limits, and reads every key as a name that appears once."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+    yaml_implicit_resolvers = {}
+
+    def __init__(self, source: str | bytes) -> None:
+        super().__init__(source)
+        self._values = self._depth = 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event, before = self.peek_event(), self._values  # type: ignore[no-untyped-call]
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            _refuse(f"nested over {MAX_DEPTH} deep, which is the limit", event)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):  # one inside its own anchor has no size yet
+            self._values += self._sizes.get(node, MAX_VALUES)
+        else:
+            self._values += 1
+            self._sizes[node] = self._values - before
+        if self._values > MAX_VALUES:
+            _refuse(f"over {MAX_VALUES:,} values with aliases written out, the limit", event)
+        return node
+
+    def compose_mapping_node(self, anchor: dict[Any, yaml.Node]) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
-                problem = f"the key {key.value!r} appears twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+            if not isinstance(key, yaml.ScalarNode):
+                _refuse("a key must be a name. Put a value that has braces in quotes", key)
+            if key.value in seen:
+                _refuse(f"the key {key.value!r} appears twice", key)
+            seen.add(key.value)
+            if key.value != "<<":
+                key.tag = self.DEFAULT_SCALAR_TAG
+        return node
 
 
-# YAML 1.1 reads 1e4 as a string.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
-    "tag:yaml.org,2002:float", re.compile(r"^\d+(\.\d*)?[eE][-+]?\d+$"), list("0123456789")
-)
+# PyYAML's own rules read 1e4 as text, the language `no` as false, and 010 as 8.
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?((0|[1-9][0-9_]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None
+    )
+
+
+def _refuse(problem: str, where: Any) -> NoReturn:
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=where.start_mark)
 
 
 def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
@@ -39,19 +84,24 @@ def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
         if name not in STUDIES:
             raise UserError(f"{name}: no such file. The bundled studies are: {', '.join(STUDIES)}.")
         path = STUDIES[name]
-    settings = _parse(path.read_bytes(), name)
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{name} is over {MAX_BYTES >> 20} MiB, which is the limit for a study.")
+    try:
+        settings = _parse(path.read_bytes(), name)
+    except OSError as error:
+        raise UserError(f"{name}: {error.strerror}.") from None
     if not isinstance(settings, dict):
         raise UserError(f"{name}: a study is a YAML mapping with `output`, `sae` and `sets`.")
     for override in overrides:
         key, equals, value = override.partition("=")
-        if not key or not equals:
+        if not equals or not all(key.split(".")) or key.count(".") > MAX_DEPTH:
             raise UserError(f"{override}: write an override as key=value, such as max_tokens=256.")
-        settings = _with(settings, key, _parse(value, override))
+        settings = _with(settings, key, _value(value, override))
     try:
         return Study.model_validate(settings)
     except ValidationError as error:
-        problems = (f"{name}: {_describe(problem)}" for problem in error.errors())
-        raise UserError("\n".join(problems)) from None
+        problems = error.errors()[:_SHOWN_PROBLEMS]
+        raise UserError("\n".join(f"{name}: {_describe(each)}" for each in problems)) from None
 
 
 def _parse(source: str | bytes, place: str) -> Any:
@@ -59,20 +109,32 @@ def _parse(source: str | bytes, place: str) -> Any:
         return yaml.load(source, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{place}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError) as error:
+        is_punctuation = error.context in _IN_PUNCTUATION
+        hint = " Put a value that has * or \\ in single quotes." if is_punctuation else ""
+        raise UserError(f"{place}{line}: {error.problem}.{hint}") from None
+    except yaml.reader.ReaderError:
+        raise UserError(f"{place} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
         raise UserError(f"{place}: {first_line(error)}.") from None
+
+
+def _value(text: str, override: str) -> Any:
+    """The shell has taken the quotes off a glob such as '*.jsonl', so what is no YAML is text."""
+    try:
+        return _parse(text, override)
+    except UserError:
+        if text.startswith("{"):
+            raise
+        return text
 
 
 def _with(settings: Any, key: str, value: Any) -> dict[str, Any]:
     """A copy with the dotted key set. Sections that a YAML anchor shares are left as they are."""
-    section = {str(k): v for k, v in settings.items()} if isinstance(settings, dict) else {}
-    # A set's name may hold dots itself.
+    section = settings if isinstance(settings, dict) else {}
+    # The name of a set or of a field may hold dots itself.
     named = [name for name in section if f"{key}.".startswith(f"{name}.")]
     head = max(named, key=len, default=key.partition(".")[0])
     rest = key[len(head) + 1 :]
-    if rest and head == "where":
-        return section | {head: {**section.get(head, {}), rest: value}}
     return section | {head: _with(section.get(head), rest, value) if rest else value}
 
 
@@ -82,5 +144,5 @@ def _describe(problem: Any) -> str:
         return f"{place} is required."
     message = problem["msg"].removeprefix("Value error, ")
     if message.startswith("Input should"):
-        message = f"{message.removeprefix('Input ')}, not {problem['input']!r}"
+        message = f"{message.removeprefix('Input ')}, not {reprlib.repr(problem['input'])}"
     return (f"{place}: {message}" if place else message) + ("" if message[-1] in ".?" else ".")

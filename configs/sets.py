@@ -7,8 +7,27 @@ from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag
 from chiscope.configs.section import Names, Section, as_list
 
 Documents = Annotated[int, Field(gt=0, le=1_000_000_000)]
-Values = Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1)]
 TokenNames = Annotated[list[int | str], BeforeValidator(as_list)]
+
+
+def _by_dotted_path(given: Any) -> Any:
+    """`{meta: {lang: en}}` means `{meta.lang: [en]}`."""
+    if not isinstance(given, dict):
+        return {} if given is None else given
+    flat = {}
+    for key, value in given.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{path}": values for path, values in _by_dotted_path(value).items()}
+        elif all(isinstance(each, str | int | float | None) for each in as_list(value)):
+            flat[key] = as_list(value)
+        else:
+            raise ValueError(f"{key} takes a value or a list of values. Put brackets in quotes")
+    return flat
+
+
+Conditions = Annotated[
+    dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_by_dotted_path)
+]
 
 
 class Reading(Section):
@@ -18,9 +37,9 @@ class Reading(Section):
     """The field with the text or the conversation, or several, which are joined by blank lines."""
     roles: Names = ["assistant"]
     """The turns of a conversation that make its text."""
-    where: dict[str, Values] = {}
+    where: Conditions = {}
     """Keeps the rows whose field has the given value, or one of a list of values."""
-    where_not: dict[str, Values] = {}
+    where_not: Conditions = {}
     """Drops such rows."""
     source: str | None = None
     """The field that names a document's source. By default, its first folder under `files`."""
