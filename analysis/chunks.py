@@ -18,16 +18,7 @@ class Layout(NamedTuple):
     """What a chunk must know of the dictionary."""
 
     window: int
-    family: Ints
-    """Per concept."""
-
-    @property
-    def width(self) -> int:
-        return len(self.family)
-
-    @property
-    def families(self) -> int:
-        return int(self.family.max()) + 1
+    width: int
 
 
 class Peaks(NamedTuple):
@@ -56,12 +47,9 @@ class Chunk:
     @cached_property
     def coverage(self) -> Floats:
         """s(c, d): [document, concept]."""
-        return self._dense(self._firings.concept, self._layout.width)
-
-    @cached_property
-    def family_coverage(self) -> Floats:
-        """The sum of s over each family's members: [document, family]."""
-        return self._dense(self._layout.family.take(self._firings.concept), self._layout.families)
+        arrays = (self._contributions(), self._firings.concept, self._first_entry)
+        shape = (len(self.documents), self._layout.width)
+        return np.asarray(sparse.csr_array(arrays, shape=shape).toarray())  # windows add up
 
     def window(self, index: int) -> tuple[Ints, sparse.csr_array]:
         """The documents that reach a position window, and their s within it."""
@@ -88,7 +76,6 @@ class Chunk:
             peaks.append(Peaks(concept.take(best), ids.values.to_numpy().take(position.take(best))))
         return peaks
 
-    @cached_property
     def _contributions(self) -> Floats:
         """Each entry's part of its document's s."""
         firings = self._firings
@@ -97,8 +84,3 @@ class Chunk:
         parts = np.repeat(shares, firings.window_entries)
         parts *= firings.mean
         return parts
-
-    def _dense(self, columns: Ints, width: int) -> Floats:
-        """Entries that share a document and a column add up."""
-        arrays = (self._contributions, columns, self._first_entry)
-        return np.asarray(sparse.csr_array(arrays, shape=(len(self.documents), width)).toarray())

@@ -1,6 +1,5 @@
 """The per-document columns of a set, which are enough to decide who is compared with whom."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +17,7 @@ from chiscope.store.sets import StoredSet, read_rows
 
 NO_SOURCE = "(none)"
 
-_SCANNED = pa.schema(
+SCANNED = pa.schema(
     {
         "part": pa.int32(),
         "row": pa.int32(),
@@ -34,7 +33,6 @@ _SCANNED = pa.schema(
         "window_tokens": pa.list_(pa.bool_()),
         "cut_off": pa.bool_(),
         "repeated": pa.float64(),
-        "retokenized": pa.float32(),
     }
 )
 
@@ -58,7 +56,6 @@ class Documents:
     loops: Mask
     nll: Floats
     score: Floats
-    retokenized: Floats
     source: Ints
     source_names: list[str]
 
@@ -79,15 +76,11 @@ def scan_part(folder: Folder, stored: StoredSet, index: int, max_tokens: int) ->
     part = stored.parts[index]
     table = stored.documents(folder, part)
     if not len(table):
-        return _SCANNED.empty_table()
+        return SCANNED.empty_table()
     groups = read_rows(folder, part, table["row"].to_numpy(), ["tokens"])
     tokens = pa.concat_tables(groups)["tokens"].combine_chunks()
     lengths = tokens.value_lengths().to_numpy()
     own = np.minimum(table["counted_tokens"].to_numpy() + table["sinks"].to_numpy(), lengths)
-    retokenized = pa.nulls(len(table))
-    if stored.kind == "rollouts":
-        texts = folder.read_parquet(part.texts, ["index", "retokenized"])
-        retokenized = texts["retokenized"].take(pc.index_in(table["index"], texts["index"]))
     columns = {name: table[name] for name in table.column_names} | {
         "part": np.full(len(table), index),
         "cluster": _hashed(table["cluster"]),
@@ -95,16 +88,15 @@ def scan_part(folder: Folder, stored: StoredSet, index: int, max_tokens: int) ->
         "source": table["source"].fill_null(NO_SOURCE).dictionary_encode(),
         "cut_off": pc.or_(table["cut_off"], pa.array(lengths >= max_tokens)),
         "repeated": repeated_share(tokens.flatten().to_numpy(), np.cumsum(lengths), own),
-        "retokenized": retokenized,
     }
-    return pa.table({name: columns[name] for name in _SCANNED.names}).cast(_SCANNED)
+    return pa.table({name: columns[name] for name in SCANNED.names}).cast(SCANNED)
 
 
 def documents_of(
-    scans: Sequence[pa.Table], stored: StoredSet, dictionary: StoredDictionary, study: Study
+    scan: pa.Table, stored: StoredSet, dictionary: StoredDictionary, study: Study
 ) -> Documents:
-    """Joins the scans of a set's parts, given in any order, and leaves out skipped documents."""
-    drawn = pa.concat_tables([_SCANNED.empty_table(), *scans]).unify_dictionaries()
+    """From the scans of a set's parts, joined in any order. Skipped documents are left out."""
+    drawn = scan.unify_dictionaries()
     drawn = drawn.append_column("length", pc.add(drawn["counted_tokens"], drawn["sinks"]))
     empty = int(np.count_nonzero(drawn["length"].to_numpy() == 0))
     table = drawn.filter(pc.invert(drawn["skipped"]))
@@ -129,7 +121,6 @@ def documents_of(
         loops=column["repeated"] >= study.analysis.loop_share,
         nll=column["nll"],
         score=column["score"],
-        retokenized=column["retokenized"],
         source=sources.indices.to_numpy(),
         source_names=sources.dictionary.to_pylist(),
     )

@@ -21,6 +21,8 @@ class Ranking(NamedTuple):
     pools: dict[str, Mask]
     """By the name of a random list: the concepts that it is drawn from."""
     lists: dict[str, Ints]
+    candidates: dict[str, Mask]
+    """By the name of a ranked list: the concepts that pass its filter."""
 
 
 def rank(
@@ -34,20 +36,22 @@ def rank(
     lost, new = missing(chi, reference, floor), missing(reference, chi, floor)
     pools = {f"random_{name}": classes == index for index, name in enumerate(CLASSES)}
     pools |= {"missing_from_set_random": lost, "missing_from_reference_random": new}
-    gain = chi - reference
-    lists = {
-        "extreme_over": highest(r, ranked, count),
-        "extreme_under": lowest(r, ranked, count),
-        "extreme_over_filtered": highest(r, ranked & both, count),
-        "extreme_under_filtered": lowest(r, ranked & both, count),
-        "missing_from_set_extreme": lowest(r, lost, count),
-        "missing_from_set_filtered": lowest(r, lost & frequent_reference, count),
-        "missing_from_reference_extreme": highest(r, new, count),
-        "missing_from_reference_filtered": highest(r, new & frequent, count),
-        "mass_gain": highest(gain, gain > 0, settings.top_concepts),
-        "mass_loss": lowest(gain, gain < 0, settings.top_concepts),
+    gain, top = chi - reference, settings.top_concepts
+    rules = {
+        "extreme_over": (highest, r, ranked, count),
+        "extreme_under": (lowest, r, ranked, count),
+        "extreme_over_filtered": (highest, r, ranked & both, count),
+        "extreme_under_filtered": (lowest, r, ranked & both, count),
+        "missing_from_set_extreme": (lowest, r, lost, count),
+        "missing_from_set_filtered": (lowest, r, lost & frequent_reference, count),
+        "missing_from_reference_extreme": (highest, r, new, count),
+        "missing_from_reference_filtered": (highest, r, new & frequent, count),
+        "mass_gain": (highest, gain, gain > 0, top),
+        "mass_loss": (lowest, gain, gain < 0, top),
     }
-    return Ranking(r, classes, pools, lists | coverage_lists(chi, settings))
+    lists = {name: end(by, among, length) for name, (end, by, among, length) in rules.items()}
+    candidates = {name: among for name, (_, _, among, _) in rules.items()}
+    return Ranking(r, classes, pools, lists | coverage_lists(chi, settings), candidates)
 
 
 def coverage_lists(chi: Floats, settings: Analysis) -> dict[str, Ints]:

@@ -1,22 +1,23 @@
 """Passes over the records, cut into tasks for whichever map function is given."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from chiscope.analysis.arrays import Ints
 from chiscope.analysis.chunks import COLUMNS, PEAK_COLUMNS, Chunk, Layout
-from chiscope.analysis.documents import Documents, documents_of, scan_part
+from chiscope.analysis.documents import SCANNED, Documents, scan_part
 from chiscope.analysis.tallies import Sums, Tally
-from chiscope.configs.study import Study
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
 from chiscope.store.sets import Part, StoredSet, read_rows
+from chiscope.store.sums import SUMS, read_sums, sums_file, write_sums
 
 _DOCUMENTS_PER_MERGE = 300
 """A task sums about this many documents in the time that the driver takes to merge its result."""
@@ -29,40 +30,74 @@ class Workers:
     map: Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]] = map
     """Gives the function's result for each piece of work, in any order."""
     count: int = 1
-    sums_bytes: int = 640 << 20
-    """The most that a task's sums may take. A set whose sums are larger is read in several passes."""
+    sums_bytes: int = 600 << 20
+    """The most that a task's sums may take. A set with larger ones is read in several passes."""
 
 
-def scan(
-    folder: Folder, study: Study, dictionary: StoredDictionary, workers: Workers
-) -> dict[str, Documents]:
-    """Every set's per-document columns."""
-    parts = [(name, i) for name, s in dictionary.sets.items() for i in range(len(s.parts))]
-    tasks = min(workers.count, len(parts))
-    scans: dict[str, list[pa.Table]] = {name: [] for name in dictionary.sets}
-    read = partial(_scan_parts, folder, dictionary.sets, dictionary.max_tokens)
-    for result in workers.map(read, [parts[task::tasks] for task in range(tasks)]):
-        for name, table in result:
-            scans[name].append(table)
-    return {
-        name: documents_of(scans.pop(name), stored, dictionary, study)
-        for name, stored in dictionary.sets.items()
-    }
+def whole(sums: Sums) -> tuple[Sums]:
+    return (sums,)
 
 
-def fill(
-    folder: Folder, documents: Documents, tallies: Sequence[Tally], layout: Layout, workers: Workers
-) -> Iterator[tuple[Tally, Sums]]:
-    """Each tally's sums over a set. Only one pass's sums are held here at a time."""
-    pieces = _pieces(documents, workers.count)
-    for batch in _batches(tallies, workers.sums_bytes):
-        merged = [tally.start() for tally in batch]
-        for result in workers.map(partial(_sum_parts, folder, batch, layout), pieces):
-            for index, tally in enumerate(batch):
-                tally.merge(merged[index], result[index])
-            del result  # or it would be kept while the next arrives
-        for tally in batch:
-            yield tally, merged.pop(0)
+class Question(NamedTuple):
+    """A tally, and the arrays that are wanted of its sums. Only those are kept and stored."""
+
+    tally: Tally
+    reduce: Callable[[Sums], Iterable[Any]] = whole
+
+
+class Reader:
+    """Answers from stored sums where it can, and otherwise from one dictionary's records."""
+
+    def __init__(self, folder: Folder, dictionary: StoredDictionary, workers: Workers) -> None:
+        self.folder, self.dictionary, self.workers = folder, dictionary, workers
+        self.layout = Layout(dictionary.window, dictionary.width)
+        self._stored = folder.names(SUMS)
+
+    def scan(self) -> dict[str, pa.Table]:
+        """Every set's per-document columns."""
+        sets, max_tokens = self.dictionary.sets, self.dictionary.max_tokens
+        files = {name: sums_file(stored, max_tokens) for name, stored in sets.items()}
+        scans = {n: [SCANNED.empty_table()] for n in sets if files[n] not in self._stored}
+        parts = [(name, index) for name in scans for index in range(len(sets[name].parts))]
+        tasks = min(self.workers.count, len(parts))
+        read = partial(_scan_parts, self.folder, sets, max_tokens)
+        for result in self.workers.map(read, [parts[task::tasks] for task in range(tasks)]):
+            for name, table in result:
+                scans[name].append(table)
+        for name in list(scans):
+            self.folder.write_parquet(files[name], pa.concat_tables(scans.pop(name)))
+        return {name: self.folder.read_parquet(file) for name, file in files.items()}
+
+    def answer(
+        self, documents: Documents, questions: Mapping[Hashable, Question]
+    ) -> dict[Hashable, list[Any]]:
+        """Reads a set's records as few times as memory allows. Equal tallies are filled once."""
+        answers = {}
+        tallies: dict[str, Tally] = {}
+        waiting = defaultdict(list)
+        for key, (tally, reduce) in questions.items():
+            name = sums_file(documents.stored, tally)
+            if (file := sums_file(name, reduce)) in self._stored:
+                answers[key] = read_sums(self.folder, file)
+            else:
+                waiting[tallies.setdefault(name, tally)].append((key, reduce, file))
+        for tally, sums in self._fill(documents, list(waiting)):
+            for key, reduce, file in waiting[tally]:
+                answers[key] = [np.asarray(array) for array in reduce(sums)]
+                write_sums(self.folder, file, answers[key])
+        return {key: [array[()] for array in arrays] for key, arrays in answers.items()}
+
+    def _fill(self, documents: Documents, tallies: Sequence[Tally]) -> Iterator[tuple[Tally, Sums]]:
+        """Each tally's sums. Only one pass's are held here at a time."""
+        for batch in _batches(tallies, self.workers.sums_bytes):
+            merged = [tally.start() for tally in batch]
+            read = partial(_sum_parts, self.folder, batch, self.layout)
+            for result in self.workers.map(read, _pieces(documents, self.workers.count)):
+                for index, tally in enumerate(batch):
+                    tally.merge(merged[index], result[index])
+                del result  # or it would be kept while the next arrives
+            for tally in batch:
+                yield tally, merged.pop(0)
 
 
 _Piece = list[tuple[Part, Ints, Ints]]

@@ -28,11 +28,18 @@ class Stability(NamedTuple):
     """By list, per concept: the share of reruns in which it is on the list, or in its pool."""
 
 
-def reruns_of(sums: Floats, firings: Ints, settings: Analysis, seed: int, side: str) -> Reruns:
-    """Keeps a random 80% of the groups, given their [group, concept] sums and firing counts."""
-    kept = subset_weights(len(sums), settings.rerun_share, settings.reruns, seed, side)
-    floor = settings.extreme_firing * settings.rerun_share
-    return Reruns(chi_of(kept @ sums), kept @ firings.astype(np.float32) >= floor)
+Draws = tuple[float, int, int, str]
+"""The share of groups that a rerun keeps, the number of reruns, the seed and the set."""
+
+
+def rerun_chi(draws: Draws, sums: Floats) -> tuple[Floats]:
+    """From [group, concept] sums of s."""
+    return (chi_of(subset_weights(len(sums), *draws) @ sums),)
+
+
+def rerun_frequent(draws: Draws, floor: int, firings: Ints) -> tuple[Mask]:
+    """From [group, concept] counts of firing documents."""
+    return (subset_weights(len(firings), *draws) @ firings.astype(np.float32) >= floor * draws[0],)
 
 
 def stability_of(ranking: Ranking, own: Reruns, reference: Reruns, settings: Analysis) -> Stability:

@@ -8,7 +8,6 @@ from scipy import special
 
 from chiscope.analysis.arrays import Floats, Mask, generator, mean, ratio
 from chiscope.analysis.shape import Shape, stand_in_for_zero
-from chiscope.configs.analysis import Analysis
 
 MIN_GROUPS = 10
 _BLOCK = 1024
@@ -49,11 +48,11 @@ class Excess(NamedTuple):
 
 
 def resample(
-    groups: Floats, reference: Floats, concepts: Mask, settings: Analysis, seed: int
+    reference: Floats, concepts: Mask, resamples: int, splits: int, seed: int, groups: Floats
 ) -> Resampled:
     """The bootstrap, jackknife and split halves of a [group, concept] matrix of Σ s."""
     count = len(groups)
-    bootstrap = bootstrap_weights(count, settings.resamples, seed)
+    bootstrap = bootstrap_weights(count, resamples, seed)
     weights = np.concatenate([np.ones((1, count)), 1 - np.eye(count), bootstrap])
     slopes, var_r = weighted_fits(weights, groups, reference, concepts)
     return Resampled(
@@ -62,7 +61,7 @@ def resample(
         slope_bias=float(slopes[1 + count :].mean() - slopes[0]),
         slope_variance=(count - 1) * float(slopes[1 : 1 + count].var()),
         groups=count,
-        noise=split_noise(subset_weights(count, 0.5, settings.splits, seed), groups, concepts),
+        noise=split_noise(subset_weights(count, 0.5, splits, seed), groups, concepts),
     )
 
 

@@ -1,5 +1,6 @@
 """Whether a concept moved: an effective-count test of r, with its interval and q value."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,14 @@ def moments_of(units: Floats, firing_documents: Floats) -> Moments:
     firing = np.count_nonzero(units, axis=0).astype(np.float64)
     total = units.sum(axis=0, dtype=np.float64)
     return Moments(total, cross, square, firing, firing_documents, len(units))
+
+
+def weighted_moments(parts: Sequence[Moments], weights: Sequence[float]) -> Moments:
+    """The moments of parts that share no unit, with each part's s multiplied by its weight."""
+    w, used = np.array(weights), np.sign(weights)
+    factors = (w, w**2, w**2, used, used, used)
+    sums = zip(*parts, strict=True)
+    return Moments._make(factor @ np.array(s) for factor, s in zip(factors, sums, strict=True))
 
 
 def event_weight(side: Moments) -> Floats:

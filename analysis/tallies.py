@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from chiscope.analysis.arrays import Floats, Ints, Mask, ratio
+from chiscope.analysis.arrays import Floats, Ints, Mask
 from chiscope.analysis.chunks import Chunk, Layout
 from chiscope.analysis.selections import Selection
+from chiscope.analysis.shifts import Moments
 from chiscope.analysis.units import Units
 
 Sums = NDArray[Any]
@@ -72,35 +73,37 @@ class WindowFirings(Tally):
 
 
 class MomentSums(Tally):
-    """Σs, Σst, Σs², firing units and firing documents: [sum, selection, concept or family].
+    """Σs, Σst, Σs², firing units and firing documents: [sum, selection, concept].
 
     A unit's copies of one text may lie in different shards. Each copy adds its own share of the
     unit's square, which is exact. Units of different texts need `GroupSums` instead.
     """
 
-    def __init__(
-        self, selections: Sequence[Selection], units: Units, layout: Layout, of_families: bool
-    ) -> None:
+    def __init__(self, selections: Sequence[Selection], units: Units, layout: Layout) -> None:
         self.selections = list(dict.fromkeys(selections))
-        self.shape = (5, len(self.selections), layout.families if of_families else layout.width)
-        self._of_families = of_families
+        self.shape = (5, len(self.selections), layout.width)
         self._unit = units.of_document
-        self._unit_weights = [self._per_unit(s.weights) for s in self.selections]
-        self._unit_sizes = [self._per_unit(s.weights > 0) for s in self.selections]
-
-    def _per_unit(self, weights: Floats | Mask) -> Floats:
-        return np.bincount(self._unit, weights).astype(np.float32)
+        self._copies = [
+            np.bincount(self._unit, s.weights).astype(np.int32) for s in self.selections
+        ]
 
     def add(self, sums: Sums, chunk: Chunk) -> None:
-        coverage = chunk.family_coverage if self._of_families else chunk.coverage
-        unit = self._unit[chunk.documents]
-        weights = _rows([selection.weights for selection in self.selections], chunk.documents)
-        squared = weights * _rows(self._unit_weights, unit)
-        chosen = np.sign(weights)
-        shared = ratio(chosen, np.maximum(_rows(self._unit_sizes, unit), 1))
-        sums[:2] += _product([weights, squared * coverage.sum(axis=1)], coverage)
-        sums[2] += squared @ np.square(coverage)
-        sums[3:] += _product([shared, chosen], np.sign(coverage))
+        coverage = chunk.coverage
+        chosen = _rows([selection.weights for selection in self.selections], chunk.documents)
+        copies = chosen * _rows(self._copies, self._unit[chunk.documents])
+        sums[:2] += _product([chosen, copies * coverage.sum(axis=1)], coverage)
+        sums[2] += copies @ np.square(coverage)
+        sums[3:] += _product([chosen / np.maximum(copies, 1), chosen], np.sign(coverage))
+
+    def moments(self, sums: Sums) -> dict[Selection, Moments]:
+        return {
+            selection: Moments(
+                total, cross, square, units.round(), firing, np.count_nonzero(copies)
+            )
+            for selection, copies, (total, cross, square, units, firing) in zip(
+                self.selections, self._copies, sums.swapaxes(0, 1), strict=True
+            )
+        }
 
 
 class GroupSums(Tally):
@@ -108,15 +111,14 @@ class GroupSums(Tally):
 
     dtype = np.float32
 
-    def __init__(self, selection: Selection, group: Ints, layout: Layout) -> None:
-        self.selection, self._group = selection, group
-        self.shape = (int(group.max()) + 1, layout.width)
+    def __init__(self, selection: Selection, group: Ints, layout: Layout, groups: int = 0) -> None:
+        self._chosen, self._group = selection.weights, group
+        self.shape = (groups or int(group.max()) + 1, layout.width)
 
     def add(self, sums: Sums, chunk: Chunk) -> None:
-        weights, groups = self.selection.weights[chunk.documents], self._group[chunk.documents]
-        for row in np.flatnonzero(weights):
-            coverage = chunk.coverage[row]
-            sums[groups[row]] += coverage if weights[row] == 1 else weights[row] * coverage
+        groups = self._group[chunk.documents]
+        for row in np.flatnonzero(self._chosen[chunk.documents]):
+            sums[groups[row]] += chunk.coverage[row]
 
 
 class GroupFirings(Tally):
@@ -132,7 +134,7 @@ class GroupFirings(Tally):
             sums[group] += coverage > 0
 
 
-def _rows(arrays: Sequence[Floats | Mask], columns: Ints) -> Floats:
+def _rows(arrays: Sequence[Floats | Ints | Mask], columns: Ints) -> Floats:
     rows = np.array([array[columns] for array in arrays], np.float32)
     return rows.reshape(len(arrays), len(columns))
 

@@ -29,11 +29,13 @@ class Units:
         self.count = len(self._keys)
         self.hold_different_texts = self.count < len(texts)
 
-    def deal(self, piles: int, purpose: str) -> Ints:
-        """Each document's pile, when the units are shuffled and dealt out in turn."""
-        place = np.empty(self.count, np.int32)
-        place[np.argsort(uniform(self._keys, self._seed, purpose))] = np.arange(self.count)
-        return place[self.of_document] % piles
+    def groups(self, among: Mask, count: int) -> Ints:
+        """Each document's group, when the units of some documents are shuffled and dealt out."""
+        units = np.unique(self.of_document[among])
+        place = np.zeros(self.count, np.int32)
+        order = np.argsort(uniform(self._keys[units], self._seed, "groups"))
+        place[units[order]] = np.arange(len(units))
+        return place[self.of_document] % count
 
     def shuffled(self, purpose: str) -> Ints:
         """The documents in a random order that keeps each unit together."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chiscope.analysis.arrays import Mask, ratio
+from chiscope.analysis.arrays import Mask
 from chiscope.analysis.documents import Documents
 from chiscope.analysis.selections import Selection
 from chiscope.configs.study import Study
@@ -33,7 +33,8 @@ class Sides(NamedTuple):
     own: Selection
     counted: Selection
     """Where the set's firing counts come from. Only `match: all` makes it more than `own`."""
-    reference: Selection
+    reference_lengths: tuple[float, ...]
+    """The weight of the reference's documents in each length bin."""
 
 
 @dataclass
@@ -110,14 +111,17 @@ class Planner:
         masks = {n: rule(self._sets[n]) for n in (name, self._study.held_out_set)}
         if self._study.match == "all":
             for other, documents in self._sets.items():
-                if other != self._study.reference and (mask := rule(documents)).sum() >= self._least:
+                if (
+                    other != self._study.reference
+                    and (mask := rule(documents)).sum() >= self._least
+                ):
                     masks[other] = mask
         return masks
 
     def _length_matched(self, masks: dict[str, Mask]) -> dict[str, Mask]:
         """In each length bin, every set is cut to the smallest count."""
         matched = {name: np.zeros_like(mask) for name, mask in masks.items()}
-        for length in range(len(self._study.analysis.length_bins) + 2):
+        for length in range(self._study.analysis.length_bin_count):
             inside = {name: self._sets[name].length_bin == length for name in masks}
             count = _smallest(inside)
             for name, mask in inside.items():
@@ -131,7 +135,12 @@ class Planner:
         return None
 
     def _match(
-        self, name: str, masks: dict[str, Mask], count: int, window: int | None = None, draw: int = 0
+        self,
+        name: str,
+        masks: dict[str, Mask],
+        count: int,
+        window: int | None = None,
+        draw: int = 0,
     ) -> Matched:
         def cut(member: str) -> Selection:
             chosen = self._sets[member].units.subsample(masks[member], count, f"draw {draw}")
@@ -143,16 +152,14 @@ class Planner:
         own = counted = Selection.of(name, mask)
         if self._study.match == "all" and view in plan.matched:
             own = plan.matched[view][0].own
-        reference = self._sets[self._study.reference]
+        bins = self._study.analysis.length_bin_count
         if view != LENGTH_MATCHED:
-            return Sides(own, counted, Selection.of(reference.name, reference.everything))
+            return Sides(own, counted, (1.0,) * bins)
         # Beside the whole reference, a set of short documents would keep every shift that
         # shortness causes. So the reference is weighted to the same mix of lengths.
-        bins = len(self._study.analysis.length_bins) + 2
         wanted = np.bincount(self._sets[name].length_bin[mask], minlength=bins)
-        weights = ratio(wanted, np.bincount(reference.length_bin, minlength=bins))
-        weights = weights[reference.length_bin]
-        return Sides(own, counted, Selection.of(reference.name, weights / (weights.max() or 1)))
+        present = np.bincount(self._sets[self._study.reference].length_bin, minlength=bins)
+        return Sides(own, counted, tuple(wanted / np.maximum(present, 1)))
 
 
 def _smallest(masks: dict[str, Mask]) -> int:

@@ -56,9 +56,9 @@ def _figures(task: rich.progress.Task, done: bool = False) -> str:
     unit, rate, elapsed = task.fields["unit"], task.fields["rate"], task.elapsed or 0
     speed = f"{rate:,.0f}/s" if rate and rate >= 100 else f"{rate or 0:.3g}/s"
     if done:
-        return f"{task.completed:,.0f} {unit} in {_clock(elapsed)}" + f" ({speed})" * (
-            task.completed > 1
-        )
+        if task.completed == 1:
+            return f"1 {unit.removesuffix('s')} in {_clock(elapsed)}"
+        return f"{task.completed:,.0f} {unit} in {_clock(elapsed)} ({speed})"
     if not rate or not task.total:
         return f"{task.completed:,.0f}/{task.total or 0:,.0f} {unit}, {_clock(elapsed)}"
     left = (task.total - task.completed) / rate - (elapsed - task.fields["at"])

@@ -9,14 +9,15 @@ import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from chiscope.analysis.passes import Workers
+from chiscope.analysis.study import analyse
 from chiscope.capture.settings import CaptureJob, DoesNotFit, Pass, Request
-from chiscope.cluster.aggregate import analyse
 from chiscope.cluster.machines import Machines
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.pool import Pool
 from chiscope.cluster.progress import Advance, Progress
 from chiscope.cluster.session import joins_a_cluster
-from chiscope.cluster.tasks import map_tasks
+from chiscope.cluster.tasks import cpu_count, map_tasks
 from chiscope.cluster.workloads import Calibrate, Capture, Sample
 from chiscope.configs.errors import UserError
 from chiscope.store.corpus.sampling import Piece
@@ -94,7 +95,9 @@ class Stages:
     def analyse(self, dictionary: StoredDictionary) -> dict[str, pa.Table]:
         self.pool.release()
         self.machines.require({"CPU": 1})
-        return analyse(self.output.folder, self.plan.study, dictionary, self.progress)
+        workers = Workers(map_tasks, cpu_count())
+        with self.progress.stage("Analysing", len(dictionary.sets), "sets") as advance:
+            return analyse(self.output.folder, self.plan.study, dictionary, workers, advance)
 
     def _capture(
         self,

@@ -61,3 +61,8 @@ class Analysis(Section):
     @classmethod
     def _ascending(cls, edges: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sorted(set(edges)))
+
+    @property
+    def length_bin_count(self) -> int:
+        """The last bin holds the documents that were cut off."""
+        return len(self.length_bins) + 2

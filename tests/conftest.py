@@ -13,6 +13,15 @@ os.environ.pop("RAY_ADDRESS", None)
 
 
 @pytest.fixture(scope="session")
+def ray_session():
+    """One embedded Ray for all the studies that tests run in this process."""
+    from chiscope.cluster import session
+
+    with session.ray_session():
+        yield
+
+
+@pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     from tests import tiny
 

@@ -1,0 +1,1 @@
+"""Turns what was measured into rows. `schemas` has the columns."""

@@ -1,0 +1,87 @@
+"""What `run` prints last: how far each set moved, what moved most, and where the report is."""
+
+from collections import defaultdict
+from typing import Any
+
+import pyarrow.compute as pc
+from rich.table import Table
+
+from chiscope.cli.console import console
+from chiscope.store import Run
+from chiscope.store.results import REPORT
+
+_CONCEPTS, _TOKENS = 5, 4
+_COUNTS = ("documents", "empty", "too_short")
+
+
+def print_summary(run: Run) -> None:
+    for dictionary in run.dictionaries:
+        if len(run.dictionaries) > 1:
+            console.print(f"\n{dictionary}", style="bold underline")
+        _print_sets(run, dictionary)
+        _print_moved(run, dictionary)
+        _print_omissions(run, dictionary)
+    console.print(f"\nTables: {run.folder.url('tables')}\nReport: {run.folder.url(REPORT)}")
+
+
+def _rows(run: Run, table: str, **allowed: list[Any]) -> list[dict[str, Any]]:
+    rows = run.table(table)
+    for column, values in allowed.items():
+        rows = rows.filter(pc.field(column).isin(values)) if values else rows.slice(0, 0)
+    return list(rows.to_pylist())
+
+
+def _print_sets(run: Run, dictionary: str) -> None:
+    summary = {r["set"]: r for r in _rows(run, "summary", dictionary=[dictionary], view=["all"])}
+    table = _table("set", "documents", "empty", "too short", "moved up", "moved down", "excess sd")
+    for counts in _rows(run, "sets", dictionary=[dictionary]):
+        row = counts | {k: v for k, v in summary.get(counts["set"], {}).items() if k not in _COUNTS}
+        figures = [row.get(key) for key in (*_COUNTS, "moved_over", "moved_under")]
+        table.add_row(
+            row["set"] + " (reference)" * (row["role"] == "reference"),
+            *("" if figure is None else f"{figure:,}" for figure in figures),
+            _interval(*(row.get(f"excess_{key}") for key in ("sd", "low", "high"))),
+        )
+    console.print()
+    console.print(table, soft_wrap=False)
+
+
+def _print_moved(run: Run, dictionary: str) -> None:
+    ranks, reference = list(range(1, _CONCEPTS + 1)), run.manifest.reference
+    titles = ["moved_over", "moved_under"]
+    moved = _rows(run, "lists", dictionary=[dictionary], list=titles, rank=ranks)
+    tokens = defaultdict(list)
+    concepts = [row["concept"] for row in moved]
+    for row in _rows(run, "peak_tokens", dictionary=[dictionary], concept=concepts):
+        tokens[row["set"], row["concept"]].append(repr(row["token"]))  # no control characters
+    for name in dict.fromkeys(row["set"] for row in moved):
+        table = _table("concept", "r (95% interval)")
+        table.add_column("peak tokens", no_wrap=True)
+        for row in (row for row in moved if row["set"] == name):
+            label = tokens[name if row["list"] == "moved_over" else reference, row["concept"]]
+            r = _interval(row["r"], row["r_low"], row["r_high"])
+            table.add_row(str(row["concept"]), r, " ".join(label[:_TOKENS]))
+        console.print(f"\n{name} against {reference}: moved most, r = ln(χ / χ reference)")
+        console.print(table, soft_wrap=False)
+
+
+def _print_omissions(run: Run, dictionary: str) -> None:
+    statistics = defaultdict(list)
+    for row in _rows(run, "omissions", dictionary=[dictionary]):
+        statistics[row["set"]].append(row)
+    if statistics:
+        console.print("\nToo small for some statistics (all are in tables/omissions.parquet):")
+    for name, (first, *others) in statistics.items():
+        more = f" ({len(others)} more)" if others else ""
+        console.print(f"  {name}, {first['statistic']}: {first['reason']}{more}")
+
+
+def _table(*columns: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for name in columns:
+        table.add_column(name, justify="left" if name == "set" else "right", no_wrap=name != "set")
+    return table
+
+
+def _interval(value: float | None, low: float | None, high: float | None) -> str:
+    return "" if value is None else f"{value:+.2f} ({low:+.2f}, {high:+.2f})"
