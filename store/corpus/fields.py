@@ -1,13 +1,16 @@
 """From a row of a file to a document."""
 
 import math
+import re
+import reprlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from chiscope.configs.errors import UserError, first_line, suggestion
+from chiscope.configs.errors import UserError, suggestion
 from chiscope.configs.sets import Reading
-from chiscope.store.corpus.formats import Chunk, parse
+from chiscope.store.corpus.chunks import Chunk
+from chiscope.store.corpus.json_rows import parse, problem_of
 from chiscope.store.corpus.listing import CorpusFile
 from chiscope.store.texts import Document
 
@@ -15,6 +18,9 @@ _MISSING: Any = object()
 _ROLES = {"gpt": "assistant", "bot": "assistant", "model": "assistant", "chatgpt": "assistant"}
 _ROLES |= {"human": "user", "prompter": "user"}
 _SCORES = {"true": 1.0, "false": 0.0}
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlevel = 60, 1
 _PATIENCE = 10_000
 """A text field that none of a file's first rows has, of this many, is taken for a mistake."""
 
@@ -42,21 +48,14 @@ class RowReader:
     def read(self, raw: Any, unit: str, place: int) -> tuple[Document, int] | None:
         """The document and its length before it was cut, or None if the row is filtered out."""
         try:
-            row = parse(raw)
+            row = parse(raw) if isinstance(raw, bytes) else raw
             if not isinstance(row, dict):
                 raise ValueError(f"a row must be an object with fields, not {_short(row)}")
             if self._unseen:
                 self._look_for_fields(row)
             return self._document(row, unit, place) if self._passes(row) else None
-        except UnicodeDecodeError:
-            problem = "not UTF-8 text. Save the file as UTF-8"
-        except RecursionError:
-            problem = "nested too deeply"
-        except ValueError as error:
-            problem = first_line(error)
-            if hasattr(error, "colno"):
-                problem = f"not one JSON object, or cut off ({problem.partition(': line')[0]})"
-        raise UserError(f"{self.file.url}, {unit} {place:,}: {problem}.")
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{self.file.url}, {unit} {place:,}: {problem_of(error)}.") from None
 
     def look_through(self, chunk: Chunk) -> None:
         """Reads rows until all that `check` asks for is seen. A few drawn rows may not show it."""
@@ -81,6 +80,10 @@ class RowReader:
             path: f"{self.file.url} has no field {path!r}. {suggestion(path, known)}"
             for path in (self._unseen if self._rows else ())
         }
+
+    def seen(self) -> set[str]:
+        """The fields that some row has had."""
+        return {*self.fields} - self._unseen.keys()
 
     def _lacks_roles(self) -> bool:
         return bool(self._seen_roles) and not self._seen_roles & self._roles
@@ -109,8 +112,7 @@ class RowReader:
         own_id = _get(row, "id")
         document = Document(
             id=f"{self.file.name}:{unit}-{place}" if own_id is None else str(own_id),
-            # JSON can hold half of a surrogate pair, which is no text.
-            text=text[: self.characters].encode(errors="replace").decode(),
+            text=text[: self.characters],
             source=_label(row, reading.source) if reading.source else self.source,
             cluster=_label(row, reading.cluster_by) if reading.cluster_by else None,
             score=_score(_get(row, reading.score), reading.score) if reading.score else None,
@@ -140,7 +142,7 @@ class RowReader:
 def _find(row: Any, path: str) -> Any:
     """Follows a dotted path. Keys may hold dots, and match whatever their case and padding."""
     if not isinstance(row, dict):
-        return None if row is None else _MISSING
+        return _MISSING
     if path in row:
         return row[path]
     wanted = path.lower()
@@ -149,7 +151,9 @@ def _find(row: Any, path: str) -> Any:
         if name == wanted:
             return value
         if wanted.startswith(f"{name}."):
-            return _find(value, path[len(name) + 1 :])
+            found = _find(value, path[len(name) + 1 :])
+            if found is not _MISSING:
+                return found
     return _MISSING
 
 
@@ -168,9 +172,9 @@ def _paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
 
 def _spelling(value: Any) -> str:
     """One spelling for a value in JSON, YAML and CSV, where 1, 1.0 and "1" are the same."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None or value != value else str(value).strip()  # NaN is a gap
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
     return text.lower() if len(text) <= 5 and text.lower() in _SCORES else text
 
 
@@ -192,5 +196,4 @@ def _score(value: Any, path: str) -> float | None:
 
 
 def _short(value: Any) -> str:
-    text = repr(value[:60] if isinstance(value, str) else value)
-    return text if len(text) < 60 else f"{text[:57]}..."
+    return _SHORT.repr(value)

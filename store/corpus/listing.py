@@ -2,12 +2,13 @@
 
 import glob
 import mimetypes
+import os
 import posixpath
 import re
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,12 +19,19 @@ from chiscope.store.storage import open_url, reliably
 Format = Literal["json", "parquet", "arrow", "csv", "text"]
 
 _FORMATS: dict[str, Format] = {
-    **dict.fromkeys((".json", ".jsonl", ".jsonlines", ".ndjson", ".jsonld", ".jl"), "json"),
+    **dict.fromkeys((".json", ".jsonl", ".jsonlines", ".ndjson"), "json"),
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".feather"), "arrow"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
 }
-_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+_COMPRESSIONS = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".bz2": "bz2",
+    ".xz": "xz",
+}
 _BINARY = re.compile(
     r"\.(7z|a|bin|db|dll|docx?|dylib|exe|h5|jar|np[yz]|o|ods|pdf|pickle|pkl|pth?|pyc|safetensors|"
     r"so|sqlite|tar|tgz|webp|whl|woff2?|xlsx?|zip)$"
@@ -87,44 +95,70 @@ def _match(
     if pattern == STANDARD_LIBRARY:
         return _standard_library()
     fs, path = open_url(pattern)
-    root = path  # a path that exists is taken literally, brackets and all
-    while glob.has_magic(root) and not fs.exists(root):
+    is_local = "file" in fs.protocol
+    root = path = os.path.normpath(path) if is_local else path
+    while glob.has_magic(root) and not fs.exists(root):  # what exists is literal, brackets and all
         root = posixpath.dirname(root)
     if root == path and fs.isfile(path):
         if _is_binary(path):
             raise UserError(f"{pattern}: use JSON Lines, Parquet, Arrow, CSV or text files.")
-        root, infos = posixpath.dirname(path), {path: fs.info(path)}
+        root, infos = posixpath.dirname(path), {path: _stat(path) if is_local else fs.info(path)}
     else:
-        matches = {path: {"type": "directory"}}
-        if root != path:
-            matches = fs.glob(glob.escape(root) + path[len(root) :], detail=True)
+        wildcards = path[len(root) :]
+        found = _local_files(root, wildcards) if is_local else _remote_files(fs, root, wildcards)
         infos = {
-            name: info
-            for name, info in _expand(fs, matches).items()
+            name: info or _stat(name)
+            for name, info in found
             if not _BESIDE_DATA.search(name[len(root) :]) and not name.startswith(outputs)
         }
     wanted = _main_kind(pattern, {name: info["size"] for name, info in infos.items()})
     # A chained URL, such as zip://*.txt::s3://bucket/a.zip, keeps what follows its first link.
     chain = "".join(pattern.partition("::")[1:])
-    url = (lambda name: name) if "file" in fs.protocol else fs.unstrip_protocol
+    url = (lambda name: name) if is_local else fs.unstrip_protocol
     files = {url(name) + chain: infos[name] for name in wanted}
     return url(root), files, sorted(url(name) for name in infos.keys() - wanted)
 
 
-def _expand(fs: Any, matches: dict[str, Any]) -> dict[str, Any]:
-    """The files among some entries and below them. A link stands for its target."""
-    files = {}
+def _remote_files(fs: Any, root: str, wildcards: str) -> Iterator[tuple[str, Any]]:
+    """The files that match, and those below the folders that do, with their details."""
+    matches = fs.glob(glob.escape(root) + wildcards, detail=True) if wildcards else {root: {}}
     for name, info in matches.items():
-        if info.get("islink"):
-            info = fs.info(Path(name).resolve())
-        if info["type"] == "file":
-            files[name] = info
+        if info.get("type") == "file":
+            yield name, info
         elif fs.exists(name):
-            below = fs.find(name, detail=True, withdirs=True)
-            files |= _expand(
-                fs, {n: i for n, i in below.items() if n != name and i["type"] != "directory"}
-            )
-    return files
+            yield from fs.find(name, detail=True).items()
+
+
+def _local_files(root: str, wildcards: str) -> Iterator[tuple[str, Any]]:
+    """The same, but through links, at which fsspec stops. A folder counts under one name only."""
+    first_name: dict[str, str] = {}
+
+    @cache
+    def is_first(folder: str) -> bool:
+        return first_name.setdefault(os.path.realpath(folder), folder) == folder
+
+    for match in sorted(glob.glob(glob.escape(root) + wildcards, recursive=True), key=_depth):
+        if not os.path.isdir(match):
+            yield from [(match, None)] if is_first(os.path.dirname(match)) else []
+            continue
+        for folder, folders, names in os.walk(match.rstrip("/"), _raise, followlinks=True):
+            folders[:] = sorted(f for f in folders if is_first(folder) and not f.startswith("."))
+            yield from ((f"{folder}/{name}", None) for name in names if is_first(folder))
+
+
+def _depth(path: str) -> tuple[int, str]:
+    return path.count("/"), path
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _stat(path: str) -> dict[str, Any]:
+    if not os.path.exists(path):
+        raise UserError(f"{path} is a link to nothing.")
+    stat = os.stat(path)
+    return {"size": stat.st_size, "mtime": stat.st_mtime}
 
 
 def _main_kind(pattern: str, sizes: dict[str, int]) -> set[str]:
@@ -164,5 +198,4 @@ def _standard_library() -> tuple[str, dict[str, dict[str, Any]], list[str]]:
     tops = [path for path in root.iterdir() if path.name not in left_out]
     paths = [path for top in tops for path in (top, *top.rglob("*.py")) if path.suffix == ".py"]
     kept = [path for path in paths if left_out.isdisjoint(path.relative_to(root).parts)]
-    fs, _ = open_url(str(root))
-    return str(root), {str(path): fs.info(path.resolve()) for path in kept}, []
+    return str(root), {str(path): _stat(str(path)) for path in kept}, []

@@ -74,7 +74,7 @@ class Sampler:
         self.visits_files = not self.whole and len(files) > FEW_FILES
 
     def draw(self, documents: int | None, surveys: Surveys) -> list[Piece]:
-        """That many documents, or all that there are."""
+        """That many documents, or all that there are. None, if the pilot finds none."""
         if documents is None:
             surveyed = zip(self._in_order, surveys(self._in_order), strict=True)
             return [Piece(stream, survey.documents, survey) for stream, survey in surveyed]
@@ -88,9 +88,9 @@ class Sampler:
             return surveys(list(islice(self._visits(surveys), _PILOT_STREAMS)))
         return surveys([self._shuffled(group, 0) for group in self.groups])
 
-    def first_rows(self) -> Stream:
-        """A stream that is quick to read, for finding mistakes before any work starts."""
-        return Shuffled((self.files[0],), **self._settings, seed=0, stretch=(0, 1))
+    def peek(self) -> Survey:
+        """The first rows, which are quick to read."""
+        return InOrder((self.files[0],), **self._settings).peek()
 
     @cached_property
     def _in_order(self) -> list[InOrder]:
@@ -105,8 +105,13 @@ class Sampler:
 
     def _from_every_file(self, documents: int, surveys: Surveys) -> list[Piece]:
         """Each file gives in proportion to its documents, counted or else estimated."""
-        # A stretch in which no row passed the filter does not show that none follows.
-        sizes = np.array([max(s.documents, s.share < 1) / s.share for s in self.pilot(surveys)])
+        pilot = self.pilot(surveys)
+        if not any(survey.documents for survey in pilot):
+            return [
+                Piece(self._shuffled(g, 0), 0, s) for g, s in zip(self.groups, pilot, strict=True)
+            ]
+        # Where no row of a stretch passed the filter, one may follow. It is a last resort.
+        sizes = np.array([(s.documents or 1e-9 * (s.share < 1)) / s.share for s in pilot])
         offsets = _offsets([group[0].name for group in self.groups], self.seed)
         caps = np.where(sizes > 0, np.inf, 0)
         while True:
@@ -131,11 +136,12 @@ class Sampler:
         streams = self._visits(surveys)
         pieces: list[Piece] = []
         left = documents
-        while left:
+        while left and (left < documents or len(pieces) < _PILOT_STREAMS):
             typical = VISIT_DOCUMENTS * _VISITS_PER_STREAM
             per_stream = (documents - left + typical) / (len(pieces) + 1)
             # Three quarters of the estimate at a time, so that little is read in vain.
-            ahead = list(islice(streams, math.ceil(0.75 * left / per_stream)))
+            count = math.ceil(0.75 * left / per_stream)
+            ahead = list(islice(streams, count if left < documents else min(count, _PILOT_STREAMS)))
             if not ahead:
                 break
             for stream, survey in zip(ahead, surveys(ahead), strict=True):
@@ -180,7 +186,7 @@ class Sampler:
         found = surveys(pilot)
         read = sum(file.size * survey.share for file, survey in zip(files, found, strict=True))
         per_document = max(read, 1) / max(sum(survey.documents for survey in found), 1)
-        return int(2 ** max(0, round(math.log2(VISIT_DOCUMENTS * per_document))))
+        return int(2 ** round(math.log2(np.clip(VISIT_DOCUMENTS * per_document, 1, VISIT_BYTES))))
 
     @cached_property
     def _keys(self) -> NDArray[np.uint64]:
@@ -209,7 +215,7 @@ def allocate(
     """Whole numbers in proportion to the weights, none of which falls as the total grows."""
 
     def quotas(rate: float) -> NDArray[np.int64]:
-        return np.minimum(np.floor(rate * weights + offsets), caps).astype(np.int64)
+        return np.floor(rate * weights + offsets).clip(max=np.minimum(caps, total)).astype(np.int64)
 
     low, high = 0.0, (total + 1) / weights[weights > 0].min(initial=np.inf)
     for _ in range(128):

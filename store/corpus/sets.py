@@ -11,7 +11,7 @@ from chiscope.configs.errors import UserError
 from chiscope.configs.sets import Corpus, CorpusSet, MixSet
 from chiscope.store.corpus.listing import list_files
 from chiscope.store.corpus.sampling import Piece, Sampler, Surveys, allocate, gather
-from chiscope.store.corpus.streams import Shuffled, Survey
+from chiscope.store.corpus.streams import Survey
 from chiscope.store.hashing import digest
 
 _EXCERPTS = 1024
@@ -35,7 +35,7 @@ class CorpusDraw:
         self.ignored: list[str] = []
         for source, corpus in corpora.items():
             files, ignored = list_files(corpus.files, outputs)
-            if files[0].format == "text" and corpus.model_fields_set & _FIELD_KEYS:
+            if files[0].format == "text" and _names_fields(corpus):
                 raise UserError(
                     f"{files[0].url} is read as one text, which has no fields. If it holds rows, "
                     "its name must end in .jsonl, .parquet, .arrow, .csv or .tsv."
@@ -47,10 +47,7 @@ class CorpusDraw:
     def peek(self) -> None:
         """Reads a few rows, to find a mistake before any work starts."""
         for sampler in self.samplers.values():
-            survey = Survey()
-            for document in sampler.first_rows().scan(survey):
-                survey.add(*document)
-            for problem in survey.missing.values():
+            for problem in sampler.peek().missing.values():
                 if "Did you mean" in problem:  # otherwise, later rows may still have the field
                     raise UserError(problem)
 
@@ -82,14 +79,14 @@ class CorpusDraw:
             yield f"The filter dropped {filtered:,} of the rows that were read."
         if found < (self.spec.documents or 0):
             yield f"It has only {found:,} documents, and all are taken."
-        if any(
-            isinstance(stream, Shuffled) and stream.files[0].compression and survey.share < 1
-            for stream, _, survey in pieces
-        ):
+        if any(piece.survey.top_only for piece in pieces):
             yield (
-                "Only the start of each compressed file was read. If the files are sorted, set "
-                "`read_whole: true`."
+                "Files that cannot seek were sampled from their first part. If their rows are "
+                "sorted, set `read_whole: true`."
             )
+        for first, *others in (sampler.files for sampler in self.samplers.values()):
+            if first.format == "text" and not others:
+                yield f"{first.url} is one document. For more, use JSON Lines, or a file for each."
 
     def _quotas(
         self, mix: MixSet, surveys: Surveys, tokenizer: Callable[[], Tokenizer]
@@ -111,14 +108,19 @@ class CorpusDraw:
         if any(survey.characters for survey in surveys):
             return
         place = f"sets.{self.name}" + (f".sources.{source}" if source else "")
+        rest = ""
+        if self.spec.documents and not self.samplers[source].whole:
+            rest = " Only a part was read: narrow `files`, or set `read_whole: true`."
         refused = sum((Counter(survey.refused) for survey in surveys), Counter[str]())
         if refused and not any(survey.documents for survey in surveys):
             found = "; ".join(reason for reason, _ in refused.most_common(5))
-            raise UserError(f"{place}: no row passes the filter. In the rows, {found}.")
-        raise UserError(f"{place}: the files hold no text.")
+            raise UserError(f"{place}: no row passes the filter. In the rows, {found}.{rest}")
+        raise UserError(f"{place}: the files hold no text.{rest}")
 
 
-_FIELD_KEYS = {"text", "where", "source", "cluster_by", "score"}
+def _names_fields(corpus: Corpus) -> bool:
+    named = {*corpus.text, *corpus.where, *corpus.where_not}
+    return bool(named - {"text", "id"} or corpus.source or corpus.cluster_by or corpus.score)
 
 
 def _tokens_per_document(surveys: Sequence[Survey], tokenizer: Tokenizer) -> float:

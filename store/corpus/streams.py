@@ -1,17 +1,20 @@
 """The streams of a corpus: fixed sequences of its documents, which one task each can read."""
 
+import posixpath
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from itertools import islice
+from typing import ClassVar
 
 import numpy as np
 
 from chiscope.configs.sets import Reading
+from chiscope.store.corpus.chunks import Chunk
 from chiscope.store.corpus.fields import RowReader
-from chiscope.store.corpus.formats import Chunk, read_chunks, read_text
+from chiscope.store.corpus.formats import read_chunks
 from chiscope.store.corpus.listing import CorpusFile
 from chiscope.store.folder import Folder
 from chiscope.store.hashing import digest, fingerprint, uniform
@@ -20,6 +23,7 @@ from chiscope.store.texts import TEXTS, Document, write_texts
 
 SURVEYS = "surveys"
 _EXCERPTS, _EXCERPT_CHARACTERS = 64, 1000
+_PEEK_CHUNKS = 4
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Survey:
     characters: int = 0
     share: float = 1.0
     """How much of the file was read, by the end of this stream."""
+    top_only: bool = False
+    """Whether a file was left unfinished that can only be read from its top."""
     excerpts: list[str] = field(default_factory=list)
     """A little of the text, to estimate tokens per character."""
     refused: dict[str, int] = field(default_factory=dict)
@@ -102,10 +108,7 @@ class Stream(ABC):
         )
 
     def _chunks(self, reader: RowReader, scatter: int | None = None) -> Iterator[Chunk]:
-        file = reader.file
-        if file.format != "text":
-            return read_chunks(file, reader.fields, self.reading.text[0], scatter)
-        return iter([Chunk(_TextRow(file, self.characters), [1], "row", file.size, file.size)])
+        return read_chunks(reader.file, reader.fields, self.characters, scatter)
 
     def _documents(
         self, reader: RowReader, chunks: Iterable[Chunk], survey: Survey
@@ -120,24 +123,8 @@ class Stream(ABC):
                     yield read
         reader.check()
         survey.missing |= reader.missing()
-        if survey.documents or survey.filtered:
-            survey.seen = sorted({*survey.seen, *reader.fields - reader.missing().keys()})
+        survey.seen = sorted(reader.seen().union(survey.seen))
         survey.refused = dict((Counter(survey.refused) + reader.refused).most_common(8))
-
-
-class _TextRow(Sequence[Any]):
-    """The one row of a text file, which is read only if it is asked for."""
-
-    def __init__(self, file: CorpusFile, characters: int) -> None:
-        self.file, self.characters = file, characters
-
-    def __len__(self) -> int:
-        return 1
-
-    def __getitem__(self, index: Any) -> Any:
-        if index != 0:
-            raise IndexError(index)
-        return {"id": self.file.name, "text": read_text(self.file, self.characters + 1)}
 
 
 @dataclass(frozen=True)
@@ -147,6 +134,13 @@ class InOrder(Stream):
     def scan(self, survey: Survey) -> Iterator[tuple[Document, int]]:
         for reader in map(self._reader, self.files):
             yield from self._documents(reader, self._chunks(reader), survey)
+
+    def peek(self) -> Survey:
+        """A survey of the first file's first rows."""
+        reader, survey = self._reader(self.files[0]), Survey()
+        for document in self._documents(reader, islice(self._chunks(reader), _PEEK_CHUNKS), survey):
+            survey.add(*document)
+        return survey
 
 
 @dataclass(frozen=True)
@@ -194,17 +188,11 @@ class Shuffled(Stream):
         for chunk in self._chunks(reader, digest(self.seed, reader.file.name)):
             if offset >= stop:
                 survey.share = min(consumed / reader.file.size, 1 - 1e-9)
+                survey.top_only = not chunk.scattered
                 return
             if offset >= start:
                 yield chunk
             offset, consumed = offset + chunk.size, chunk.consumed
-
-
-class Visit(NamedTuple):
-    """Every row has a random position among its file's stored bytes. A visit takes a range."""
-
-    start: int
-    stop: int
 
 
 @dataclass(frozen=True)
@@ -213,39 +201,36 @@ class Visits(Stream):
 
     seed: int
     visits: tuple[tuple[int, int], ...]
+    """Every row has a random position among its file's stored bytes. A visit takes a range."""
     stretch: int
     """Rows are spread at random within stretches of this many inflated bytes."""
 
     def scan(self, survey: Survey) -> Iterator[tuple[Document, int]]:
         for reader, visit in zip(map(self._reader, self.files), self.visits, strict=True):
-            chunks = self._visited(reader, Visit(*visit))
+            by_file = not self.reading.cluster_by and reader.file.format != "text"
+            cluster = posixpath.join(self.source or "", reader.file.name)
+            chunks = self._visited(reader, *visit, survey)
             for document, characters in self._documents(reader, chunks, survey):
-                by_file = not self.reading.cluster_by and reader.file.format != "text"
-                yield (
-                    document._replace(cluster=reader.file.name) if by_file else document,
-                    characters,
-                )
+                yield document._replace(cluster=cluster) if by_file else document, characters
 
-    def _visited(self, reader: RowReader, visit: Visit) -> Iterator[Chunk]:
-        seed = digest(self.seed, reader.file.name)
+    def _visited(self, reader: RowReader, low: int, high: int, survey: Survey) -> Iterator[Chunk]:
+        seed, size = digest(self.seed, reader.file.name), reader.file.size
         chunks = self._chunks(reader, seed)
         start, following = 0.0, next(chunks, None)
-        while following and start < visit.stop:
+        while following and start < high:
             stretch: list[Chunk] = []
             while following and sum(chunk.size for chunk in stretch) < self.stretch:
                 stretch.append(following)
                 following = next(chunks, None)
-            stop = (
-                min(stretch[-1].consumed, reader.file.size - 1) if following else reader.file.size
-            )
+            stop = min(stretch[-1].consumed, size - 1) if following else size
             for chunk in stretch:
                 if reader.file.format != "text":
                     reader.look_through(chunk)
-                where = start + (stop - start) * uniform(
-                    np.array(chunk.places, np.uint64), seed, ""
-                )
-                taken = np.flatnonzero((where >= visit.start) & (where < visit.stop)).tolist()
+                spots = uniform(np.array(chunk.places, np.uint64), seed, "position")
+                where = start + (stop - start) * spots
+                taken = np.flatnonzero((where >= low) & (where < high)).tolist()
                 yield chunk._replace(
                     rows=[chunk.rows[i] for i in taken], places=[chunk.places[i] for i in taken]
                 )
             start = stop
+        survey.top_only |= following is not None and not following.scattered
