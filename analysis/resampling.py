@@ -136,7 +136,7 @@ def weighted_fits(
 
 
 def split_noise(halves: Floats, groups: Floats, concepts: Mask) -> float:
-    """Var(ln χ_half 1 − ln χ_half 2) / 4 over the concepts positive in both, averaged over splits."""
+    """Var(ln χ_half 1 − ln χ_half 2) / 4 over the concepts positive in both: the splits' mean."""
     sums = np.zeros((3, len(halves)))
     for block in _blocks(concepts):
         first, second = np.split(np.concatenate([halves, 1 - halves]) @ groups[:, block], 2)

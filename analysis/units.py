@@ -13,7 +13,7 @@ NO_CLUSTER = 0
 class Units:
     """The units of a set: documents linked by an identical text or an equal cluster value.
 
-    Every order here follows from the documents' hashes and the seed, not from where they are stored.
+    Every order here follows from the documents' hashes and the seed, not from their storage.
     """
 
     def __init__(self, text: Hashes, cluster: Hashes, identity: Hashes, seed: int) -> None:

@@ -33,7 +33,7 @@ def _rows(run: Run, table: str, **allowed: list[Any]) -> list[dict[str, Any]]:
 
 def _print_sets(run: Run, dictionary: str) -> None:
     summary = {r["set"]: r for r in _rows(run, "summary", dictionary=[dictionary], view=["all"])}
-    table = _table("set", "documents", "empty", "too short", "moved up", "moved down", "excess sd")
+    table = _table("set", "documents", "empty", "short", "moved up", "down", "excess sd")
     for counts in _rows(run, "sets", dictionary=[dictionary]):
         row = counts | {k: v for k, v in summary.get(counts["set"], {}).items() if k not in _COUNTS}
         figures = [row.get(key) for key in (*_COUNTS, "moved_over", "moved_under")]
@@ -79,7 +79,7 @@ def _print_omissions(run: Run, dictionary: str) -> None:
 def _table(*columns: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for name in columns:
-        table.add_column(name, justify="left" if name == "set" else "right", no_wrap=name != "set")
+        table.add_column(name, justify="left" if name == "set" else "right", overflow="fold")
     return table
 
 

@@ -97,7 +97,7 @@ class Machines:
 
 
 class Watch:
-    """Follows a request that is not placed yet: says what it waits for, or that it never will be."""
+    """Follows an unplaced request: says what it waits for, or that it will never be placed."""
 
     def __init__(self, bundles: list[Resources], progress: Progress) -> None:
         self.bundles, self.progress = bundles, progress

@@ -118,7 +118,7 @@ class Pool:
     def _assign(
         self, queue: deque[int], crashes: Counter[int], in_flight: int
     ) -> Iterator[tuple[_Replica, int]]:
-        """Gives jobs to the least busy. One that was in a crash runs alone, to show if it caused it."""
+        """Gives jobs to the least busy. One that was in a crash runs alone, as a suspect."""
         placed = [replica for replica in self._replicas if replica.state != "pending"]
         while queue:
             # Replicas that are still loading keep their share of a short queue.

@@ -17,7 +17,7 @@ from chiscope.report.page import write_report
 from chiscope.store import Run
 from chiscope.store.folder import DamagedFile
 from chiscope.store.output import Output
-from chiscope.store.results import REPORT, is_published, publish
+from chiscope.store.results import REPORT, describe_anew, is_published, publish
 
 if TYPE_CHECKING:
     from chiscope.cluster.stages import Stages
@@ -54,7 +54,7 @@ class _Runner:
         return stages
 
     def run_and_repair(self) -> bool:
-        """Whether new tables were published. A damaged file is made again, once."""
+        """Whether the report is out of date. A damaged file is made again, once."""
         repaired = set()
         while True:
             try:
@@ -83,8 +83,8 @@ class _Runner:
                 calibration.check_fit(dictionary.sae, plan.inputs.model)
             self.progress.note(
                 f"{name}: explained variance {calibration.explained_variance:.2f}, L0 "
-                f"{calibration.l0:.0f}; {mode.precision}, {mode.max_tokens:,} tokens, {mode.layout}, "
-                f"{'fast encoder' if calibration.fast_encoder else 'plain sae.encode'}."
+                f"{calibration.l0:.0f}; {mode.precision}, {mode.max_tokens:,} tokens, "
+                f"{mode.layout}, {'fast encoder' if calibration.fast_encoder else 'plain sae.encode'}."
             )
             if calibration.error > MAX_ERROR:
                 self.progress.note(
@@ -110,7 +110,7 @@ class _Runner:
     def _publish(self) -> bool:
         manifest = manifest_of(self.plan)
         if is_published(self.plan.folder, manifest.version):
-            return False
+            return describe_anew(self.plan.folder, manifest)
         parts = defaultdict(list)
         for name, dictionary in manifest.dictionaries.items():
             tables = self.stages.analyse(dictionary) | provenance_tables(self.plan, name)

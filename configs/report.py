@@ -7,4 +7,4 @@ class Report(Section):
     """What the page shows beside the statistics."""
 
     examples: bool = False
-    """Whether the page quotes documents. Pages get shared, so by default it holds no corpus text."""
+    """Whether the page quotes documents. Pages get shared, so by default it holds no such text."""

@@ -30,6 +30,15 @@ Conditions = Annotated[
 ]
 
 
+class Shown(Section):
+    """How the report shows a set."""
+
+    group: str | None = None
+    """Sets of one group stand together, and form one series if they have a `step`."""
+    step: Annotated[int, Field(ge=0)] | None = None
+    """The training step of a checkpoint."""
+
+
 class Reading(Section):
     """How a row of a file becomes a document. Fields are named by dotted paths."""
 
@@ -65,14 +74,14 @@ class Source(Corpus):
     """Its share of the mix. The weights need not sum to 1."""
 
 
-class CorpusSet(Corpus):
+class CorpusSet(Corpus, Shown):
     """Documents read from files."""
 
     documents: Documents | None = None
     """The size of a seeded sample. By default, every document is read."""
 
 
-class MixSet(Reading):
+class MixSet(Reading, Shown):
     """Documents drawn from several corpora. Its keys for reading are its sources' defaults."""
 
     sources: Annotated[dict[str, Source], Field(min_length=1, max_length=1024)]
@@ -93,7 +102,7 @@ class MixSet(Reading):
         }
 
 
-class RolloutSet(Section):
+class RolloutSet(Shown):
     """Documents that a model writes unprompted, at temperature 1."""
 
     model: str

@@ -12,6 +12,7 @@ from pydantic import (
 
 from chiscope.configs.analysis import Analysis
 from chiscope.configs.errors import suggestion
+from chiscope.configs.report import Report
 from chiscope.configs.section import Names, Section
 from chiscope.configs.sets import AnySet
 
@@ -78,6 +79,8 @@ class Study(Section):
     """Decides samples, rollouts, the held-out share and all resampling."""
     analysis: Analysis = Analysis()
     """Thresholds and sample sizes of the statistics."""
+    report: Report = Report()
+    """What the page shows beside the statistics."""
     cluster: Cluster = Cluster()
     """How the work is spread."""
 

@@ -31,7 +31,8 @@ class Output:
             taken = [name for name in ENTRIES if folder.exists(name.rstrip("/"))]
             if taken and not folder.exists(MARKER):  # another driver may just have claimed it
                 raise UserError(
-                    f"{folder.url(taken[0])} exists, and is not chiscope's. Choose another `output`."
+                    f"{folder.url(taken[0])} exists, and is not chiscope's. "
+                    "Choose another `output`."
                 )
             folder.write_json(MARKER, {"id": uuid.uuid4().hex}, once=True)
         return cls(folder, folder.read_json(MARKER)["id"])

@@ -1,7 +1,7 @@
 """Publishing tables, so that a reader never sees those of two different runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -34,7 +34,7 @@ _MANIFEST = TypeAdapter(Manifest)
 def publish(folder: Folder, manifest: Manifest, tables: Mapping[str, pa.Table]) -> None:
     """Writes a versioned folder and the copies in `tables/`, and only then points to it."""
     results = f"results/{manifest.version}"
-    folder.write_json(f"{results}/manifest.json", _MANIFEST.dump_python(manifest, mode="json"))
+    _write_manifest(folder, manifest)
     for name, table in tables.items():
         folder.write_parquet(f"{results}/{name}.parquet", table)
     if folder.exists(POINTER):
@@ -60,6 +60,19 @@ def is_published(folder: Folder, version: str) -> bool:
     wanted = {f"{place}/{name}.parquet" for place in places for name in pointer["tables"]}
     stored = {name for place in places for name in folder.names(place)}
     return bool(pointer["version"] == version and pointer["copied"] and wanted <= stored)
+
+
+def describe_anew(folder: Folder, manifest: Manifest) -> bool:
+    """Stores settings that change no table, such as the report's. Returns whether any differed."""
+    stored = read_manifest(folder, manifest.version)
+    if stored.study != manifest.study:
+        _write_manifest(folder, replace(stored, study=manifest.study))
+    return stored.study != manifest.study
+
+
+def _write_manifest(folder: Folder, manifest: Manifest) -> None:
+    content = _MANIFEST.dump_python(manifest, mode="json")
+    folder.write_json(f"results/{manifest.version}/manifest.json", content)
 
 
 def read_manifest(folder: Folder, version: str) -> Manifest:

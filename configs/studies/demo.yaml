@@ -5,6 +5,7 @@ sae: chiscope:smollm2-135m-l12
 max_tokens: 64
 reference: base
 held_out: 0.25
+report: {examples: true}
 sets:
   base:
     model: HuggingFaceTB/SmolLM2-135M

@@ -76,7 +76,7 @@ def test_hook_names(tmp_path, architecture, hook, state):
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_center_writing_weights(tmp_path, architecture):
-    """Against a model whose weights are centred, which TransformerLens does only under LayerNorm."""
+    """Against a model whose weights are centred, as TransformerLens does only under LayerNorm."""
     options = {"model_from_pretrained_kwargs": {"center_writing_weights": True}}
     model = tiny.save_model(tmp_path / "model", architecture)
     sae = tiny.save_sae(tmp_path / "sae", hook="blocks.2.hook_resid_pre", metadata=options)
