@@ -1,0 +1,118 @@
+"""The data behind the table of all concepts, and behind the view of one."""
+
+from typing import Any
+
+import numpy as np
+
+from chiscope.analysis.coverage import CLASSES
+from chiscope.report.labels import Labels
+from chiscope.report.moved import fades
+from chiscope.report.payload import Payload, Reference
+from chiscope.report.results import Array, Results
+
+NEIGHBOURS = 5
+LISTS = {
+    "moved_over": "Moved most, up",
+    "moved_under": "Moved most, down",
+    "extreme_over": "Highest r",
+    "extreme_under": "Lowest r",
+    "extreme_over_filtered": "Highest r, firing often",
+    "extreme_under_filtered": "Lowest r, firing often",
+    "mass_gain": "Gained most χ",
+    "mass_loss": "Lost most χ",
+    "controls": "Unmoved controls",
+    "random_over": "Random, class over",
+    "random_middle": "Random, class middle",
+    "random_under": "Random, class under",
+    "missing_from_set_extreme": "Missing from the set, extreme",
+    "missing_from_set_filtered": "Missing from the set, firing often",
+    "missing_from_set_random": "Missing from the set, random",
+    "missing_from_reference_extreme": "Missing from the reference, extreme",
+    "missing_from_reference_filtered": "Missing from the reference, firing often",
+    "missing_from_reference_random": "Missing from the reference, random",
+    "most_covered": "Most covered",
+    "least_covered": "Least covered",
+    "silent": "Never firing",
+}
+
+
+def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str, Any]:
+    """What templates/catalogue.js reads. Arrays have an entry per concept."""
+    neighbours, cosines = neighbours_of(results)
+    return {
+        "width": results.width,
+        "classes": CLASSES,
+        "lists": LISTS,
+        "rate": results.settings.false_discovery_rate,
+        "first": next(iter(results.compared), results.reference),
+        "sets": [_set(results, name, payload) for name in results.sets],
+        "family": payload.array(results.columns("family_members")["family"]),
+        "labels": {
+            "vocabulary": payload.json(labels.vocabulary),
+            "tokens": payload.array(labels.tokens),
+            "given": payload.json({str(concept): text for concept, text in labels.given.items()}),
+        },
+        "details": {
+            "shares": _percents(labels.shares, payload),
+            "neighbours": payload.array(neighbours),
+            "cosines": _percents(cosines, payload),
+        },
+    }
+
+
+def neighbours_of(results: Results) -> tuple[Array, Array]:
+    """[concept, rank]: the nearest others in its family (−1 for none), and their decoder cosines."""
+    directions = results.dictionary.directions(results.run.folder)
+    family = results.columns("family_members")["family"]
+    shape = (results.width, NEIGHBOURS)
+    neighbours, cosines = np.full(shape, -1), np.zeros(shape)
+    for members in np.split(np.argsort(family, kind="stable"), np.cumsum(np.bincount(family))[:-1]):
+        own = directions[members].astype(np.float32)
+        alike = own @ own.T
+        np.fill_diagonal(alike, -np.inf)
+        count = min(NEIGHBOURS, len(members) - 1)
+        nearest = np.argsort(-alike, kind="stable")[:, :count]
+        neighbours[members, :count] = members[nearest]
+        cosines[members, :count] = np.take_along_axis(alike, nearest, axis=1)
+    return neighbours, cosines
+
+
+def _set(results: Results, name: str, payload: Payload) -> dict[str, Any]:
+    own = results.columns("chi", set=name, window="all")
+    columns = {"chi": own["chi"], "firing": own["firing_documents"]}
+    if shifts := results.columns("concepts", set=name, view="all"):
+        columns |= {key: shifts[key] for key in ("chi", "r")}
+        columns |= {key: _rounded(shifts[f"r_{key}"]) for key in ("low", "high")}
+        columns |= {"class": shifts.codes("class", CLASSES), "fades": fades(results, name)}
+        columns |= {"q": _coarse(shifts["q"]), "stays": _rounded(shifts["stays"])}
+        columns |= {"moved": shifts["q"] < results.settings.false_discovery_rate}
+    if scores := results.columns("performance", set=name):
+        columns["performance"] = scores["performance"]
+    lists = {title: results.columns("lists", set=name, list=title) for title in LISTS}
+    settings = results.study["sets"].get(name, {})
+    return {
+        "name": name,
+        "role": results.row("sets", set=name)["role"],
+        "group": settings.get("group"),
+        "step": settings.get("step"),
+        "columns": {key: payload.array(values) for key, values in columns.items()}
+        | {
+            "lists": payload.json(
+                {t: rows["concept"].tolist() for t, rows in lists.items() if rows}
+            )
+        },
+    }
+
+
+def _percents(shares: Array, payload: Payload) -> Reference:
+    return payload.array(np.rint(100 * shares).astype(int))
+
+
+def _rounded(values: Array) -> Array:
+    """To the two decimals that the page shows, which halves their size."""
+    return np.round(values, 2)
+
+
+def _coarse(q: Array) -> Array:
+    """The page shows anything under 0.001 as just that."""
+    return np.where(q < 0.001, 0, np.round(q, 3))

@@ -1,0 +1,132 @@
+"""The first screen: how far each set moved, and which concepts and families moved most."""
+
+import numpy as np
+
+from chiscope.report.blocks import (
+    Beside,
+    Block,
+    Cell,
+    Concept,
+    Family,
+    Interval,
+    Noted,
+    PerSet,
+    Section,
+    Table,
+    number,
+    scale_of,
+)
+from chiscope.report.results import Array, Results, Row
+
+_CONCEPTS, _FAMILIES, _IN_OVERVIEW = 10, 5, 2
+_DIRECTIONS = ("over", "under")
+
+
+def section(results: Results) -> Section:
+    fading = {name: fades(results, name) for name in results.against_reference}
+    lists = PerSet(results.compared, lambda name: _moved_most(results, name, fading[name]))
+    return Section([_overview(results, fading), lists], "moved", "What moved")
+
+
+def fades(results: Results, name: str) -> Array:
+    """The concepts that moved, but that at matched lengths fail the test and keep under half of
+    their distance from the median r. Failing alone could come from the fewer documents.
+    """
+    views = [results.columns("concepts", set=name, view=v) for v in ("all", "length_matched")]
+    medians = [
+        results.row("summary", view=view, set=name).get("median_r")
+        for view in ("all", "length_matched")
+    ]
+    if None in medians:
+        return np.zeros(results.width, bool)
+    before, after = (view["r"] - median for view, median in zip(views, medians, strict=True))
+    rate = results.settings.false_discovery_rate
+    moved, moved_still = (view["q"] < rate for view in views)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        kept = after / before
+    return np.asarray(moved & ((kept < 0) | (~moved_still & (kept < 0.5))))
+
+
+def _overview(results: Results, fading: dict[str, Array]) -> Table:
+    names = sorted(results.against_reference, key=lambda name: name == results.held_out)
+    summaries = {name: results.row("summary", view="all", set=name) for name in names}
+    scale = scale_of(summaries.values(), "excess_low", "excess_high")
+    rows: list[list[Cell]] = []
+    for name, row in summaries.items():
+        documents = f"{results.row('sets', set=name)['documents']:,} documents"
+        is_noise = name == results.held_out
+        ends = (row.get("excess_sd"), row.get("excess_low"), row.get("excess_high"))
+        cells: list[Cell] = [
+            Noted(name, f"{documents}, noise alone" if is_noise else documents),
+            Interval(*ends, scale, "noise" if is_noise else "set", _set_fades(results, row)),
+        ]
+        for direction in _DIRECTIONS:
+            top = results.rows("lists", set=name, list=f"moved_{direction}")[:_IN_OVERVIEW]
+            cells.append(number(row.get(f"moved_{direction}")))
+            cells.append([Concept(e["concept"], fading[name][e["concept"]], True) for e in top])
+        rows.append(cells)
+    return Table(
+        f"How far each set is from {results.reference}",
+        "Excess dispersion is the spread of r over concepts once sampling noise is taken out, with "
+        "its 95% interval: at 0.7, a typical concept is twice or half as common. Up and down count "
+        f"the concepts that moved, at a {results.settings.false_discovery_rate:.0%} false "
+        "discovery rate.",
+        [
+            "Set",
+            "Excess dispersion",
+            "Up",
+            "Most over-represented",
+            "Down",
+            "Most under-represented",
+        ],
+        rows,
+        words=(0, 1, 3, 5),
+        if_empty="No other set has a document, so there is nothing to compare.",
+    )
+
+
+def _set_fades(results: Results, row: Row) -> bool:
+    matched = results.row("summary", view="length_matched", set=row.get("set", ""))
+    if row.get("excess_low") is None or matched.get("excess_low") is None:
+        return False
+    halved = matched["excess_sd"] < row["excess_sd"] / 2
+    return bool(halved and matched["excess_low"] <= 0 < row["excess_low"])
+
+
+def _moved_most(results: Results, name: str, fading: Array) -> list[Block]:
+    concepts = {
+        d: results.rows("lists", set=name, list=f"moved_{d}")[:_CONCEPTS] for d in _DIRECTIONS
+    }
+    families = {d: results.rows("families", set=name, moved=d) for d in _DIRECTIONS}
+    families["over"].sort(key=lambda row: -row["r_low"])
+    families["under"].sort(key=lambda row: row["r_high"])
+    tested = results.row("summary", view="all", set=name).get("median_r") is not None
+    none = "None moved beyond noise." if tested else "The sets are too small to test."
+
+    def table(title: str, reading: str, direction: str, rows: list[Row], of: str) -> Table:
+        scale = scale_of(rows, "r", "r_low", "r_high")
+        cells: list[list[Cell]] = [
+            [
+                Concept(row[of], fading[row[of]]) if of == "concept" else Family(row[of]),
+                Interval(row["r"], row["r_low"], row["r_high"], scale, direction),
+            ]
+            for row in rows
+        ]
+        return Table(title, reading, [of.title(), "r, with 95% interval"], cells, (0, 1), none)
+
+    ranked = "Ranked by the cautious end of the interval. Click one to open it."
+    alike = "Concepts with similar decoder directions, tested as one. Click for the members."
+    return [
+        Beside(
+            [
+                table(f"{d.title()}-represented in {name}", ranked, d, concepts[d], "concept")
+                for d in _DIRECTIONS
+            ]
+        ),
+        Beside(
+            [
+                table(f"Families {d}-represented", alike, d, families[d][:_FAMILIES], "family")
+                for d in _DIRECTIONS
+            ]
+        ),
+    ]

@@ -1,0 +1,149 @@
+// The view of one concept.
+
+const NEIGHBOURS = 5;
+
+const part = (title, reading, ...content) =>
+  element("figure", {}, element("h3", {}, title), element("p.reading", {}, reading), ...content);
+
+function plainTable(head, rows, words = 1) {
+  const cell = (tag) => (content, i) => element(i < words ? `${tag}.words` : tag, {}, content);
+  const table = element(
+    "table.plain",
+    {},
+    element("thead", {}, element("tr", {}, head.map(cell("th")))),
+    element("tbody", {}, rows.map((row) => element("tr", {}, row.map(cell("td"))))),
+  );
+  return element("div.scrolls", {}, table);
+}
+
+function coverage(catalogue, sets, concept) {
+  const largest = Math.max(...sets.map(({ chi }) => chi[concept])) || 1;
+  const scored = sets.some((set) => set.performance);
+  const rows = sets.map((set) => {
+    const at = (key) => set[key]?.[concept];
+    const bar = element(`span.bar.${set.role}`, {}, element("i"));
+    bar.firstChild.style.width = `${(100 * at("chi")) / largest}%`;
+    const r = element(at("moved") ? "b" : "span", {}, signed(at("r")));
+    return [
+      [set.name, at("fades") ? fadeMark() : null],
+      bar,
+      significant(at("chi")),
+      r,
+      span(at("low"), at("high")),
+      qValue(at("q")),
+      count(at("firing")),
+      ...(scored ? [significant(at("performance"))] : []),
+    ];
+  });
+  const head = ["Set", "", "χ", "r", "95% interval", "q", "Documents", ...(scored ? ["Score"] : [])];
+  const reading = "A bold r has moved beyond noise. Documents are those in which the concept fires.";
+  return part("In every set", reading, plainTable(head, rows, 2));
+}
+
+/** r along each group of checkpoints, as Plotly's traces. */
+function alongSteps(sets, concept) {
+  const stepped = sets.filter((set) => set.step !== null && set.r).sort((a, b) => a.step - b.step);
+  const series = [...Map.groupBy(stepped, (set) => set.group)].filter(([, own]) => own.length > 1);
+  return series.map(([group, own]) => ({
+    name: element("span", {}, group).innerHTML, // Plotly reads HTML
+    mode: "lines+markers",
+    x: own.map((set) => set.step),
+    y: own.map((set) => set.r[concept]),
+    error_y: {
+      array: own.map((set) => set.high[concept] - set.r[concept]),
+      arrayminus: own.map((set) => set.r[concept] - set.low[concept]),
+      width: 0,
+    },
+    hovertemplate: "step %{x}: %{y:+.2f}<extra></extra>",
+  }));
+}
+
+function peakTokens(catalogue, { shares }, concept) {
+  const rows = catalogue.tokens(concept).map((token, rank) => [
+    element("span.tokens", {}, element("bdi", {}, token)),
+    `${shares[TOKENS * concept + rank]}%`,
+  ]);
+  const reading = "Where it is strongest in a document, over all sets.";
+  return part("Peak tokens", reading, plainTable(["Token", "Share"], rows));
+}
+
+function neighboursOf(catalogue, { neighbours, cosines }, concept) {
+  const rows = [];
+  for (let i = NEIGHBOURS * concept; i < NEIGHBOURS * (concept + 1) && neighbours[i] >= 0; i++) {
+    rows.push([catalogue.button(neighbours[i]), (cosines[i] / 100).toFixed(2)]);
+  }
+  const family = catalogue.family[concept];
+  const link = element("button.link", { dataset: { family } }, `family ${family}`);
+  const table = plainTable(["Concept", "Cosine"], rows);
+  table.querySelectorAll("td.words").forEach((cell) => cell.classList.add("concept-cell"));
+  return part("Neighbours", ["The nearest decoder directions in ", link, "."], table);
+}
+
+function examplesOf(catalogue, examples, concept) {
+  if (!examples) return null;
+  if (!examples[concept]) {
+    const command = element("code", {}, `chiscope show OUTPUT ${concept}`);
+    return part("Strongest windows", ["The page quotes listed concepts only. For this one, run ", command, "."]);
+  }
+  const quote = ([peak, before, token, after]) =>
+    element(
+      "p.window",
+      {},
+      element("span.id", {}, significant(peak)),
+      element("bdi", {}, before, element("mark", {}, token), after),
+    );
+  const bySet = examples[concept].flatMap((windows, place) =>
+    windows.length ? [element("h4", {}, catalogue.sets[place].name), ...windows.map(quote)] : [],
+  );
+  return part("Strongest windows", "The peak is marked, and its activation is on the left.", bySet);
+}
+
+async function showConcept(catalogue, concept) {
+  const details = await unpack(catalogue.details);
+  const sets = await Promise.all(
+    catalogue.sets.map(async (set, place) => ({ ...set, ...(await catalogue.columns(place)) })),
+  );
+  const dialog = document.getElementById("concept");
+  const traces = alongSteps(sets, concept);
+  const chart = element("div.chart");
+  const link = catalogue.neuronpedia && element(
+    "a",
+    { href: `${catalogue.neuronpedia}/${concept}`, target: "_blank", rel: "noreferrer" },
+    "Neuronpedia ↗",
+  );
+  dialog.querySelectorAll(".js-plotly-plot").forEach((old) => window.Plotly.purge(old));
+  dialog.replaceChildren(
+    element(
+      "div",
+      {},
+      element(
+        "header",
+        {},
+        element("h2", { id: "concept-title" }, `Concept ${concept}`),
+        link,
+        element("button.close", { onclick: () => dialog.close(), ariaLabel: "Close" }, "×"),
+      ),
+      catalogue.label(concept),
+      coverage(catalogue, sets, concept),
+      traces.length > 0 && part("Along training", "r at each step, with its 95% interval.", chart),
+      element(
+        "div.beside",
+        {},
+        peakTokens(catalogue, details, concept),
+        neighboursOf(catalogue, details, concept),
+      ),
+      examplesOf(catalogue, details.examples, concept),
+    ),
+  );
+  document.getElementById("tip").hidden = true;
+  if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
+  if (traces.length) {
+    await plot(chart, traces, {
+      height: 240,
+      colorway: catalogue.palette,
+      xaxis: { title: { text: "step" }, type: catalogue.log_steps ? "log" : "linear" },
+      yaxis: { title: { text: "r" }, zeroline: true, rangemode: "tozero" },
+    });
+  }
+}

@@ -1,0 +1,55 @@
+// Wires the page together. `?sae=1` shows another dictionary, and `#concept-12` opens a concept.
+
+const other = document.querySelectorAll("template.view")[
+  new URLSearchParams(location.search).get("sae") - 1
+];
+if (other) document.getElementById("view").replaceChildren(other.content);
+document.getElementById("dictionary")?.addEventListener("change", ({ target }) => {
+  location.search = `sae=${target.selectedIndex}`;
+});
+
+const catalogue = await Catalogue.open(JSON.parse(document.getElementById("data").textContent));
+const table = new ConceptTable(catalogue);
+const dialog = document.getElementById("concept");
+
+function openConcept(concept) {
+  history.replaceState(null, "", `#concept-${concept}`);
+  return showConcept(catalogue, concept);
+}
+
+function openLinkedConcept() {
+  const concept = Number(location.hash.match(/^#concept-(\d+)$/)?.[1]);
+  if (concept < catalogue.width) showConcept(catalogue, concept);
+}
+
+/** Shows a set wherever there is one to choose, and keeps the clicked tab where it was. */
+function chooseSet(tab) {
+  const [{ set }, top] = [tab.dataset, tab.getBoundingClientRect().top];
+  for (const block of document.querySelectorAll(`.per-set:has([data-of="${set}"])`)) {
+    for (const each of block.querySelectorAll("[data-of]")) each.hidden = each.dataset.of !== set;
+    for (const each of block.querySelectorAll("[data-set]")) {
+      each.ariaPressed = each.dataset.set === set;
+    }
+  }
+  scrollBy(0, tab.getBoundingClientRect().top - top);
+  table.filter({ set });
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target === dialog) return dialog.close();
+  const clicked = target.closest("[data-concept], [data-family], [data-set]");
+  if (!clicked) return;
+  const { concept, family } = clicked.dataset;
+  if (concept) return openConcept(Number(concept));
+  if (!family) return chooseSet(clicked);
+  dialog.close();
+  table.filter({ family }, true);
+  document.getElementById("concepts").scrollIntoView();
+});
+dialog.addEventListener("close", () => history.replaceState(null, "", location.href.split("#")[0]));
+addEventListener("hashchange", openLinkedConcept);
+
+openLinkedConcept();
+await table.start();
+watchFigures(catalogue, openConcept);
+document.body.classList.add("ready");
