@@ -7,7 +7,6 @@ import lzma
 import resource
 import subprocess
 import sys
-import uuid
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,10 +14,10 @@ from pydantic import TypeAdapter
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from chiscope.configs.sets import AnySet
+from chiscope.store.corpus import arrow_rows, chunks, formats, inflation, json_rows, sampling
 from chiscope.store.corpus.sampling import NotSurveyed
 from chiscope.store.corpus.sets import CorpusDraw
 from chiscope.store.corpus.streams import Shuffled
-from chiscope.store.folder import Folder
 from chiscope.store.shards import StoredShards
 from chiscope.store.texts import TEXTS, Document
 
@@ -39,11 +38,24 @@ def word_tokenizer():
     return tokenizer
 
 
+class _Tables(dict):
+    """Stands in for a run folder, whose thousands of tiny files would take most of the time."""
+
+    def names(self, folder):
+        return [name for name in self if name.startswith(folder)]
+
+    def write_parquet(self, name, table, once):
+        self.setdefault(name, table)
+
+    def write_json(self, name, value):
+        pass
+
+
 class Drawing:
-    """A run folder in memory. A later draw reuses what an earlier one stored."""
+    """A later draw reuses what an earlier one stored."""
 
     def __init__(self, shard_size=4096):
-        self.folder, self.shard_size = Folder(f"memory://{uuid.uuid4().hex}"), shard_size
+        self.folder, self.shard_size = _Tables(), shard_size
         self.surveys, self.pieces, self.notes, self.shards = {}, [], [], []
 
     def __call__(self, files=None, *, name="web", seed=0, **settings):
@@ -75,7 +87,7 @@ class Drawing:
         if unread := [shard for shard in shards if shard not in stored]:
             assert isinstance(piece.stream, Shuffled)
             piece.stream.store(self.folder, unread, piece.survey.documents)
-        tables = [self.folder.read_parquet(s.file(TEXTS), list(Document._fields)) for s in shards]
+        tables = [self.folder[shard.file(TEXTS)].select(Document._fields) for shard in shards]
         return [Document(**row) for table in tables for row in table.to_pylist()][: piece.documents]
 
 
@@ -114,3 +126,15 @@ def capped(code, *arguments):
     done = subprocess.run(command, cwd=root, preexec_fn=cap, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     return done.stdout.splitlines()
+
+
+def force_regime(monkeypatch, regime):
+    """Lowers the thresholds, so that a corpus of kilobytes is sampled as one of terabytes is."""
+    for module in (chunks, formats, json_rows, arrow_rows):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 1 << 13)
+    monkeypatch.setattr(inflation, "MAX_ROW_BYTES", 1 << 20)
+    if regime != "whole":
+        monkeypatch.setattr(sampling, "WHOLE_BYTES", 0)
+        monkeypatch.setattr(sampling, "STRETCH_BYTES", 1 << 15)
+        monkeypatch.setattr(sampling, "VISIT_BYTES", 1 << 15)
+        monkeypatch.setattr(sampling, "FEW_FILES", 0 if regime == "visits" else 10**6)

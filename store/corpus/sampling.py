@@ -162,14 +162,17 @@ class Sampler:
         file, level = np.nonzero(np.diff(edges))
         start, stop = edges[file, level], edges[file, level + 1]
         times = (start + (stop - start) * self._turns[file]) / sizes[file]
-        ends = uniform(self._keys[file] + level.astype(np.uint64), self.seed, "end of stream")
+        keys = self._keys[file] + level.astype(np.uint64)
+        ends, ranks = uniform(keys, self.seed, "end of stream"), uniform(keys, self.seed, "rank")
         run: list[int] = []
         order = np.argsort(times, kind="stable")
         for visit in order:
             run.append(visit)
-            # Where a stream ends depends on its last visit alone, so a new file disturbs few.
+            # A new file shifts the times a little. That changes few streams, because where one
+            # ends depends on its last visit alone, and the order within it not on times.
             share = (stop[visit] - start[visit]) / step / _VISITS_PER_STREAM
             if ends[visit] < share or visit == order[-1]:
+                run.sort(key=ranks.__getitem__)
                 yield Visits(
                     tuple(self.files[i] for i in file[run]),
                     **self._settings,

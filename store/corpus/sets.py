@@ -79,6 +79,9 @@ class CorpusDraw:
             yield f"The filter dropped {filtered:,} of the rows that were read."
         if found < (self.spec.documents or 0):
             yield f"It has only {found:,} documents, and all are taken."
+        drawn = {piece.stream.source for piece in pieces if piece.documents}
+        for source in (source for source in self.samplers if source not in drawn):
+            yield f"The weight of {source} is too small for even one document."
         if any(piece.survey.top_only for piece in pieces):
             yield (
                 "Files that cannot seek were sampled from their first part. If their rows are "
