@@ -20,8 +20,8 @@ def csv_rows(stream: IO[bytes], file: CorpusFile, text_field: str) -> Iterator[t
     head = list(islice(lines, _TITLE_LINES))
     if not "".join(head).strip():
         return
-    skipped, delimiter = _find_header(head, file, text_field)
-    reader = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, strict=True)
+    skipped, dialect = _find_header(head, file, text_field)
+    reader = csv.reader(chain(head[skipped:], lines), strict=True, **dialect)
     line = skipped + 1
     try:
         header = next(reader)
@@ -29,23 +29,25 @@ def csv_rows(stream: IO[bytes], file: CorpusFile, text_field: str) -> Iterator[t
             raise UserError(f"{file.url} has two columns named {text_field!r}. Rename one.")
         line = skipped + reader.line_num + 1
         for cells in reader:
-            if any(cells[len(header) :]):
+            if any(map(str.strip, cells[len(header) :])):
                 raise csv.Error(f"{len(cells)} cells under a header of {len(header)}")
-            if any(cells):
+            if any(map(str.strip, cells)):
                 yield line, {name: cell or None for name, cell in zip(header, cells, strict=False)}
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{file.url}, line {line:,}: {error}. Check the row's quotes.") from None
 
 
-def _find_header(head: list[str], file: CorpusFile, text_field: str) -> tuple[int, str]:
-    """The first line, and its delimiter, that has the text column. Titles may stand above it."""
+def _find_header(head: list[str], file: CorpusFile, text_field: str) -> tuple[int, dict[str, Any]]:
+    """The first line, and its dialect, that has the text column. Titles may stand above it."""
     seen: list[str] = []
     for number, line in enumerate(head):
         for delimiter in "\t,;|" if ".tsv" in file.name.lower() else ",;\t|":
-            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter), [])]
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = [cell.strip() for cell in cells]
             if text_field.lower() in map(str.lower, names):
-                return number, delimiter
+                is_padded = line.count(f"{delimiter} ") == line.count(delimiter) > 0
+                return number, {"delimiter": delimiter, "skipinitialspace": is_padded}
             seen = max(seen, names, key=len) if number == 0 else seen
     hint = suggestion(text_field, (name[:60] for name in seen))
     raise UserError(f"{file.url} has no column {text_field!r}. {hint}")

@@ -17,7 +17,8 @@ from chiscope.store.texts import Document
 _MISSING: Any = object()
 _ROLES = {"gpt": "assistant", "bot": "assistant", "model": "assistant", "chatgpt": "assistant"}
 _ROLES |= {"human": "user", "prompter": "user"}
-_SCORES = {"true": 1.0, "false": 0.0}
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_SCORES = _TRUTHS | dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), math.nan)
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 _SHORT = reprlib.Repr()
 _SHORT.maxstring, _SHORT.maxlevel = 60, 1
@@ -175,7 +176,7 @@ def _spelling(value: Any) -> str:
     text = "" if value is None or value != value else str(value).strip()  # NaN is a gap
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
-    return text.lower() if len(text) <= 5 and text.lower() in _SCORES else text
+    return text.lower() if len(text) <= 5 and text.lower() in _TRUTHS else text
 
 
 def _label(row: dict[str, Any], path: str) -> str | None:
@@ -187,9 +188,9 @@ def _role(name: Any) -> str:
 
 
 def _score(value: Any, path: str) -> float | None:
-    text = _spelling(value)
+    text = _spelling(value).lower()
     try:
-        score = _SCORES[text] if text in _SCORES else float(text or "nan")
+        score = _SCORES[text] if text in _SCORES else float(text)
     except ValueError:
         raise ValueError(f"{path} is {_short(value)}, not a number such as 0.5, or true") from None
     return score if math.isfinite(score) else None

@@ -80,6 +80,14 @@ def test_a_field_that_only_some_files_have(tmp_path):
     assert found == [("7", None), ("b.jsonl:line-1", None), ("b.jsonl:line-2", "u")]
 
 
+def test_a_score_may_be_missing_but_not_ambiguous(tmp_path):
+    content = "text;score\na;NA\nb;#N/A\nc;\nd;1e-1\n"
+    documents = draw(write(tmp_path / "a.csv", content), score="score")
+    assert [document.score for document in documents] == [None, None, None, 0.1]
+    with pytest.raises(UserError, match="line 6: score is '1,250', not a number"):
+        draw(write(tmp_path / "a.csv", content + "e;1,250\n"), score="score")
+
+
 def test_several_fields_are_joined(tmp_path):
     path = write(tmp_path / "a.jsonl", [{"q": "Q", "a": {"parts": ["1", "2"]}}, {"q": "R"}])
     assert texts_of(path, text=["q", "a.parts"]) == ["Q\n\n1\n\n2", "R"]

@@ -82,7 +82,8 @@ FORMS = {
     "quoted.csv": spreadsheet(quoting=csv.QUOTE_ALL),
     "crlf in cells.csv": spreadsheet(lineterminator="\n").replace("\n", "\r\n"),
     "sep.csv": "sep=;\r\n" + spreadsheet(delimiter=";"),
-    "titled.csv": "Export of 3 May,,\r\n,,\r\n" + spreadsheet() + ",,\r\n\r\n",
+    "titled.csv": "Export of 3 May,,\r\n,,\r\n" + spreadsheet() + ",,\r\n  \r\n",
+    "padded.csv": spreadsheet(delimiter="|", quoting=csv.QUOTE_ALL).replace("|", ", "),
     "header.csv": spreadsheet().replace("id,text", "ID, Text ", 1),
 }
 

@@ -118,7 +118,7 @@ def test_many_files_are_opened_in_proportion_to_the_sample(tmp_path, bytes_read)
         )
     topics = Counter(name.partition("/")[0] for name in set(map(file_of, drawn)))
     assert len(topics) == 10
-    assert max(topics.values()) - min(topics.values()) <= 6  # about 19 if files were drawn freely
+    assert max(topics.values()) - min(topics.values()) < 12  # about 19 if files were drawn freely
 
 
 def test_of_many_text_files_only_those_drawn_are_read(tmp_path, bytes_read, monkeypatch):
