@@ -52,6 +52,17 @@ class Noted:
     note: str
 
 
+@dataclass(frozen=True)
+class Listed:
+    """A link to a whole list in the table of all concepts."""
+
+    set: str
+    list: str
+    count: int
+
+
+Formats = Mapping[str, tuple[str, str]]
+"""By heading: a stored column, and its format."""
 Cell = str | Concept | Family | Interval | Noted | list[Concept]
 
 
@@ -65,6 +76,7 @@ class Table:
     """The columns that hold words, not figures."""
     if_empty: str = ""
     """What stands in for no rows. Without it, an empty table is left out."""
+    more: Listed | None = None
 
     def __bool__(self) -> bool:
         return bool(self.rows or self.if_empty)
@@ -154,8 +166,12 @@ def scale_of(rows: Iterable[Mapping[str, Any]], *columns: str) -> tuple[float, f
 def number(value: float | None, form: str = ",.0f") -> str:
     if value is None or math.isnan(value):
         return ABSENT
+    if form == ".3g" and abs(value) >= 999.5:
+        form = ",.0f"
     sign, rest = ("+", form[1:]) if form.startswith("+") else ("", form)
     text = format(value, f"{sign}z{rest}").replace("inf", "∞")
+    if value == 0:
+        return text.lstrip("+")
     return "−" + text[1:] if text.startswith("-") else text
 
 
@@ -167,14 +183,9 @@ def percent(value: float | None, digits: int = 0) -> str:
     return number(value, f".{digits}%")
 
 
-def significant(value: float | None) -> str:
-    return number(value, ",.0f" if value and abs(value) >= 999.5 else ".3g")
-
-
 def span(low: float | None, high: float | None, digits: int = 2) -> str:
     return "" if low is None or high is None else f"{signed(low, digits)} to {signed(high, digits)}"
 
 
-def figures_of(row: Mapping[str, Any], columns: Mapping[str, tuple[str, str]]) -> list[Cell]:
-    """A table's row from a stored one. `columns` has, by heading, the column and its format."""
+def figures_of(row: Mapping[str, Any], columns: Formats) -> list[Cell]:
     return [number(row.get(column), form) for column, form in columns.values()]

@@ -12,6 +12,7 @@ Dash = Literal["solid", "dash", "dot"]
 
 INK, GREY, LIGHT, GRID = "#1c2330", "#7b8494", "#b9c0cc", "#e8ebf0"
 SET, OVER, UNDER, SECOND = "#6344c4", "#c8491a", "#1c6db5", "#0e8a7d"
+OF_CLASS = {"under": UNDER, "middle": GREY, "over": OVER}
 PALETTE = (SET, SECOND, OVER, UNDER, "#b07d00", "#b83280")
 
 

@@ -5,45 +5,37 @@ from typing import Any
 import numpy as np
 
 from chiscope.analysis.coverage import CLASSES
+from chiscope.report.charts import PALETTE
 from chiscope.report.labels import Labels
+from chiscope.report.lists import LISTS
 from chiscope.report.moved import fades
 from chiscope.report.payload import Payload, Reference
 from chiscope.report.results import Array, Results
+from chiscope.report.series import steps_of
 
 NEIGHBOURS = 5
-LISTS = {
-    "moved_over": "Moved most, up",
-    "moved_under": "Moved most, down",
-    "extreme_over": "Highest r",
-    "extreme_under": "Lowest r",
-    "extreme_over_filtered": "Highest r, firing often",
-    "extreme_under_filtered": "Lowest r, firing often",
-    "mass_gain": "Gained most χ",
-    "mass_loss": "Lost most χ",
-    "controls": "Unmoved controls",
-    "random_over": "Random, class over",
-    "random_middle": "Random, class middle",
-    "random_under": "Random, class under",
-    "missing_from_set_extreme": "Missing from the set, extreme",
-    "missing_from_set_filtered": "Missing from the set, firing often",
-    "missing_from_set_random": "Missing from the set, random",
-    "missing_from_reference_extreme": "Missing from the reference, extreme",
-    "missing_from_reference_filtered": "Missing from the reference, firing often",
-    "missing_from_reference_random": "Missing from the reference, random",
-    "most_covered": "Most covered",
-    "least_covered": "Least covered",
-    "silent": "Never firing",
-}
 
 
 def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str, Any]:
     """What templates/catalogue.js reads. Arrays have an entry per concept."""
-    neighbours, cosines = neighbours_of(results)
+    (neighbours, cosines), steps = neighbours_of(results), steps_of(results)
     return {
         "width": results.width,
         "classes": CLASSES,
-        "lists": LISTS,
-        "rate": results.settings.false_discovery_rate,
+        "lists": list(LISTS.items()),
+        "steps": {
+            "title": steps.axis.title,
+            "log": steps.axis.log,
+            "colours": PALETTE,
+            "series": [
+                {
+                    "group": group,
+                    "sets": list(map(results.sets.index, own)),
+                    "x": list(own.values()),
+                }
+                for group, own in steps.series.items()
+            ],
+        },
         "first": next(iter(results.compared), results.reference),
         "sets": [_set(results, name, payload) for name in results.sets],
         "family": payload.array(results.columns("family_members")["family"]),
@@ -89,12 +81,9 @@ def _set(results: Results, name: str, payload: Payload) -> dict[str, Any]:
     if scores := results.columns("performance", set=name):
         columns["performance"] = scores["performance"]
     lists = {title: results.columns("lists", set=name, list=title) for title in LISTS}
-    settings = results.study["sets"].get(name, {})
     return {
         "name": name,
         "role": results.row("sets", set=name)["role"],
-        "group": settings.get("group"),
-        "step": settings.get("step"),
         "columns": {key: payload.array(values) for key, values in columns.items()}
         | {
             "lists": payload.json(

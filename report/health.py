@@ -1,11 +1,11 @@
 """Whether the measurements can be trusted, and what produced them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 from chiscope.report.blocks import (
     Cell,
     Folded,
+    Formats,
     Noted,
     Section,
     Table,
@@ -84,9 +84,7 @@ def section(results: Results) -> Section:
     return Section(blocks, "health", "Health")
 
 
-def _by_set(
-    title: str, reading: str, rows: list[Row], columns: Mapping[str, tuple[str, str]]
-) -> Table:
+def _by_set(title: str, reading: str, rows: list[Row], columns: Formats) -> Table:
     known = {h: c for h, c in columns.items() if any(row.get(c[0]) is not None for row in rows)}
     cells: list[list[Cell]] = [[row["set"], *figures_of(row, known)] for row in rows]
     return Table(title, reading, ["Set", *known], cells)

@@ -21,13 +21,16 @@ def plotly_frames(figure: Figure, payload: Payload) -> Reference:
 def _chart(chart: Chart, payload: Payload) -> Json:
     layout = {
         "height": chart.height,
-        "xaxis": _axis(chart.x),
-        "yaxis": _axis(chart.y),
+        "xaxis": _axis(chart.x, [mark.x for mark in chart.marks]),
+        "yaxis": _axis(chart.y, [mark.y for mark in chart.marks]),
         "shapes": [_rule(rule) for rule in chart.rules],
         "showlegend": any(mark.name for mark in chart.marks),
     }
     traces = [_trace(mark, chart, payload) for mark in chart.marks]
-    return {"title": chart.title, "data": traces, "layout": layout}
+    if any(isinstance(mark, Concepts) for mark in chart.marks):
+        # WebGL is drawn over SVG, so lines would lie hidden under the dots.
+        traces = [trace | {"type": "scattergl"} for trace in traces]
+    return {"data": traces, "layout": layout}
 
 
 def _text(text: str) -> str:
@@ -35,12 +38,14 @@ def _text(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def _axis(axis: Axis) -> Json:
+def _axis(axis: Axis, values: list[charts.Values]) -> Json:
     json: Json = {"title": {"text": _text(axis.title)}, "type": "log" if axis.log else "linear"}
-    if axis.limits:
-        json["range"] = np.log10(axis.limits) if axis.log else axis.limits
+    if limits := axis.limits or (axis.log and charts.limits_of(values, log=True)):
+        json["range"] = np.log10(limits) if axis.log else limits
     if axis.percent:
-        json["tickformat"] = ".0%"
+        json["tickformat"] = "~%"
+    if axis.log:
+        json["tickformat"] = ",~g"
     if axis.names:
         json |= {
             "tickvals": list(range(len(axis.names))),
@@ -98,5 +103,5 @@ def _trace(mark: Mark, chart: Chart, payload: Payload) -> Json:
             trace |= {key: payload.array(values) for key, values in arrays.items()}
             # The page shows a concept's label itself, so that no label is stored twice.
             quiet = {"hoverinfo": "none", "hovertemplate": ""}
-            return trace | quiet | {"type": "scattergl", "mode": "markers"}
+            return trace | quiet | {"mode": "markers"}
     raise TypeError(mark)

@@ -47,9 +47,12 @@ def labels_of(results: Results, given: dict[int, str]) -> Labels:
 
     family = results.columns("family_members")["family"]
     chi = np.mean([results.chi(name) for name in sets], axis=0)
-    # The root keeps one dense concept from naming its whole family.
+    # The root keeps one dense concept from naming its whole family, and tokens on which every
+    # family peaks, such as commas, count for less.
     members = sparse.csr_array((np.sqrt(chi), (family, np.arange(results.width))))
-    return Labels(vocabulary, *_largest(shares), _largest(members @ shares)[0], given)
+    by_family = members @ shares
+    distinctive = by_family @ sparse.diags_array(1 / np.sqrt(by_family.sum(axis=0) + 1e-12))
+    return Labels(vocabulary, *_largest(shares), _largest(distinctive)[0], given)
 
 
 def _firing_rate(results: Results, name: str) -> Array:
@@ -59,10 +62,10 @@ def _firing_rate(results: Results, name: str) -> Array:
 
 def _largest(matrix: sparse.csr_array) -> tuple[Array, Array]:
     """The columns and values of each row's largest entries."""
-    entries = matrix.tocoo()
+    entries = matrix.tocsr().tocoo()
     order = np.lexsort((entries.col, -entries.data, entries.row))
     row = entries.row[order]
-    rank = np.arange(len(row)) - matrix.indptr[row]
+    rank = np.arange(len(row)) - np.searchsorted(row, row)
     kept = rank < TOKENS
     columns, values = np.full((matrix.shape[0], TOKENS), -1), np.zeros((matrix.shape[0], TOKENS))
     columns[row[kept], rank[kept]] = entries.col[order][kept]

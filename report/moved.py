@@ -8,7 +8,11 @@ from chiscope.report.blocks import (
     Cell,
     Concept,
     Family,
+    Folded,
+    Formats,
+    Group,
     Interval,
+    Listed,
     Noted,
     PerSet,
     Section,
@@ -16,9 +20,11 @@ from chiscope.report.blocks import (
     number,
     scale_of,
 )
+from chiscope.report.lists import CHI, FIRING, LISTS, STAYS, R, list_table
 from chiscope.report.results import Array, Results, Row
 
-_CONCEPTS, _FAMILIES, _IN_OVERVIEW = 10, 5, 2
+_CONCEPTS, _FAMILIES, _IN_OVERVIEW = 6, 4, 2
+_R = "r, with its 95% interval"
 _DIRECTIONS = ("over", "under")
 
 
@@ -70,7 +76,7 @@ def _overview(results: Results, fading: dict[str, Array]) -> Table:
         "Excess dispersion is the spread of r over concepts once sampling noise is taken out, with "
         "its 95% interval: at 0.7, a typical concept is twice or half as common. Up and down count "
         f"the concepts that moved, at a {results.settings.false_discovery_rate:.0%} false "
-        "discovery rate.",
+        "discovery rate, and are ranked by the cautious end of their intervals. Click any concept.",
         [
             "Set",
             "Excess dispersion",
@@ -94,39 +100,52 @@ def _set_fades(results: Results, row: Row) -> bool:
 
 
 def _moved_most(results: Results, name: str, fading: Array) -> list[Block]:
-    concepts = {
-        d: results.rows("lists", set=name, list=f"moved_{d}")[:_CONCEPTS] for d in _DIRECTIONS
-    }
-    families = {d: results.rows("families", set=name, moved=d) for d in _DIRECTIONS}
-    families["over"].sort(key=lambda row: -row["r_low"])
-    families["under"].sort(key=lambda row: row["r_high"])
-    tested = results.row("summary", view="all", set=name).get("median_r") is not None
-    none = "None moved beyond noise." if tested else "The sets are too small to test."
+    summary = results.row("summary", view="all", set=name)
+    none = "The sets are too small to test." if summary.get("median_r") is None else "None moved."
 
-    def table(title: str, reading: str, direction: str, rows: list[Row], of: str) -> Table:
-        scale = scale_of(rows, "r", "r_low", "r_high")
-        cells: list[list[Cell]] = [
-            [
-                Concept(row[of], fading[row[of]]) if of == "concept" else Family(row[of]),
-                Interval(row["r"], row["r_low"], row["r_high"], scale, direction),
-            ]
-            for row in rows
+    def rows_of(labelled: list[tuple[Cell, Row]], direction: str) -> list[list[Cell]]:
+        scale = scale_of([row for _, row in labelled], "r", "r_low", "r_high")
+        return [
+            [label, Interval(row["r"], row["r_low"], row["r_high"], scale, direction)]
+            for label, row in labelled
         ]
-        return Table(title, reading, [of.title(), "r, with 95% interval"], cells, (0, 1), none)
 
-    ranked = "Ranked by the cautious end of the interval. Click one to open it."
-    alike = "Concepts with similar decoder directions, tested as one. Click for the members."
+    def concepts(direction: str) -> Table:
+        entries = results.rows("lists", set=name, list=f"moved_{direction}")
+        rows = rows_of(
+            [(Concept(e["concept"], fading[e["concept"]]), e) for e in entries[:_CONCEPTS]],
+            direction,
+        )
+        more = Listed(name, f"moved_{direction}", len(entries)) if entries[_CONCEPTS:] else None
+        title = f"{direction.title()}-represented in {name}"
+        return Table(title, "", ["Concept", _R], rows, (0, 1), none, more)
+
+    def families(direction: str) -> Table:
+        entries = results.rows("families", set=name, moved=direction)
+        entries.sort(key=lambda row: -row["r_low"] if direction == "over" else row["r_high"])
+        rows = rows_of([(Family(e["family"]), e) for e in entries[:_FAMILIES]], direction)
+        return Table("", "", ["Family of similar concepts", _R], rows, (0, 1))
+
     return [
-        Beside(
-            [
-                table(f"{d.title()}-represented in {name}", ranked, d, concepts[d], "concept")
-                for d in _DIRECTIONS
-            ]
+        Beside([Group([concepts(direction), families(direction)]) for direction in _DIRECTIONS]),
+        Folded(
+            _other_rankings(results, name),
+            f"Other rankings of {name}: by r alone, and by χ gained or lost",
         ),
-        Beside(
-            [
-                table(f"Families {d}-represented", alike, d, families[d][:_FAMILIES], "family")
-                for d in _DIRECTIONS
-            ]
-        ),
+    ]
+
+
+def _other_rankings(results: Results, name: str) -> list[Block]:
+    def table(which: str, columns: Formats, reading: str) -> Table:
+        return list_table(results, name, which, LISTS[which], columns, reading)
+
+    often = (
+        f"Among concepts that fire in {results.settings.extreme_firing} documents on both sides."
+    )
+    both = CHI | {"χ reference": ("chi_reference", ".3g")} | R
+    mass = "By the difference in χ, which favours dense concepts."
+    return [
+        Beside([table(f"extreme_{d}_filtered", R | FIRING | STAYS, often) for d in _DIRECTIONS]),
+        Beside([table(which, both, mass) for which in ("mass_gain", "mass_loss")]),
+        table("controls", both, "About as common as the gainers and losers, but with r near 0."),
     ]

@@ -65,9 +65,20 @@ class Results:
 
     @cached_property
     def sets(self) -> list[str]:
-        """Those that have documents: the reference, held-out, then the rest in the study's order."""
+        """Those that have documents: the reference, held-out, then the rest by group and step."""
         names = [row["set"] for row in self.rows("sets") if row["documents"]]
-        return sorted(names, key=lambda name: (name != self.reference, name != self.held_out))
+        groups = [self.place_of(name)[0] for name in names]
+
+        def order(name: str) -> tuple[int, ...]:
+            group, step = self.place_of(name)
+            return name != self.reference, name != self.held_out, groups.index(group), step or 0
+
+        return sorted(names, key=order)
+
+    def place_of(self, name: str) -> tuple[str | None, int | None]:
+        """A set's group and step."""
+        settings = self.study["sets"].get(name, {})
+        return settings.get("group"), settings.get("step")
 
     @property
     def against_reference(self) -> list[str]:

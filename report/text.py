@@ -4,12 +4,14 @@ import re
 
 from chiscope.store.hashing import fingerprint
 
-_BLANKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
+_BLANKS = {" ": "␣", "\n": "↵", "\t": "⇥", "\xa0": "⍽"}
 _LONGEST = 28
 
 
 def visible(text: str) -> str:
     """With a sign or an escape for each character that would not show, or would act."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else _BLANKS.get(c, ascii(c)[1:-1]) for c in text)
 
 

@@ -6,8 +6,7 @@ const AXIS = {
   gridcolor: colour("line"),
   zeroline: false,
   automargin: true,
-  exponentformat: "power",
-  minorloglabels: "complete",
+  ticklabelstandoff: 4,
   title: { standoff: 8, font: { size: 12, color: colour("soft") } },
 };
 const template = () => ({
@@ -32,9 +31,10 @@ async function plot(target, data, layout) {
   for (const trace of data) {
     if (trace.type === "scattergl" && !hasWebGl()) trace.type = "scatter";
   }
+  // Left alone, Plotly labels the steps between powers of ten with bare digits.
   for (const axis of [layout.xaxis, layout.yaxis]) {
-    const [low, high] = axis.range ?? [0, 0];
-    if (axis.type === "log" && high - low > 2) axis.dtick = 1;
+    const [low, high] = axis.range ?? [0, 7];
+    if (axis.type === "log") axis.dtick = high - low > 2 ? Math.ceil((high - low) / 7) : "D2";
   }
   await Plotly.react(target, data, { ...layout, template: template() }, CONFIG);
 }

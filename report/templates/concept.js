@@ -41,21 +41,20 @@ function coverage(catalogue, sets, concept) {
 }
 
 /** r along each group of checkpoints, as Plotly's traces. */
-function alongSteps(sets, concept) {
-  const stepped = sets.filter((set) => set.step !== null && set.r).sort((a, b) => a.step - b.step);
-  const series = [...Map.groupBy(stepped, (set) => set.group)].filter(([, own]) => own.length > 1);
-  return series.map(([group, own]) => ({
-    name: element("span", {}, group).innerHTML, // Plotly reads HTML
-    mode: "lines+markers",
-    x: own.map((set) => set.step),
-    y: own.map((set) => set.r[concept]),
-    error_y: {
-      array: own.map((set) => set.high[concept] - set.r[concept]),
-      arrayminus: own.map((set) => set.r[concept] - set.low[concept]),
-      width: 0,
-    },
-    hovertemplate: "step %{x}: %{y:+.2f}<extra></extra>",
-  }));
+function alongSteps({ series }, sets, concept) {
+  return series.map(({ group, sets: places, x }) => {
+    const [y, low, high] = ["r", "low", "high"].map((key) =>
+      places.map((place) => sets[place][key][concept]),
+    );
+    return {
+      name: element("span", {}, group).innerHTML, // Plotly reads HTML
+      mode: "lines+markers",
+      x,
+      y,
+      error_y: { array: y.map((r, i) => high[i] - r), arrayminus: y.map((r, i) => r - low[i]), width: 0 },
+      hovertemplate: "%{y:+.2f}<extra></extra>",
+    };
+  });
 }
 
 function peakTokens(catalogue, { shares }, concept) {
@@ -63,7 +62,7 @@ function peakTokens(catalogue, { shares }, concept) {
     element("span.tokens", {}, element("bdi", {}, token)),
     `${shares[TOKENS * concept + rank]}%`,
   ]);
-  const reading = "Where it is strongest in a document, over all sets.";
+  const reading = "Over the documents of all sets.";
   return part("Peak tokens", reading, plainTable(["Token", "Share"], rows));
 }
 
@@ -104,7 +103,7 @@ async function showConcept(catalogue, concept) {
     catalogue.sets.map(async (set, place) => ({ ...set, ...(await catalogue.columns(place)) })),
   );
   const dialog = document.getElementById("concept");
-  const traces = alongSteps(sets, concept);
+  const traces = alongSteps(catalogue.steps, sets, concept);
   const chart = element("div.chart");
   const link = catalogue.neuronpedia && element(
     "a",
@@ -139,10 +138,11 @@ async function showConcept(catalogue, concept) {
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
   if (traces.length) {
+    const { title, log, colours } = catalogue.steps;
     await plot(chart, traces, {
       height: 240,
-      colorway: catalogue.palette,
-      xaxis: { title: { text: "step" }, type: catalogue.log_steps ? "log" : "linear" },
+      colorway: colours,
+      xaxis: { title: { text: title }, type: log ? "log" : "linear", tickformat: ",~g" },
       yaxis: { title: { text: "r" }, zeroline: true, rangemode: "tozero" },
     });
   }

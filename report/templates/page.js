@@ -27,7 +27,7 @@ function chooseSet(tab) {
   const [{ set }, top] = [tab.dataset, tab.getBoundingClientRect().top];
   for (const block of document.querySelectorAll(`.per-set:has([data-of="${set}"])`)) {
     for (const each of block.querySelectorAll("[data-of]")) each.hidden = each.dataset.of !== set;
-    for (const each of block.querySelectorAll("[data-set]")) {
+    for (const each of block.querySelectorAll(".tabs button")) {
       each.ariaPressed = each.dataset.set === set;
     }
   }
@@ -39,11 +39,11 @@ document.addEventListener("click", ({ target }) => {
   if (target === dialog) return dialog.close();
   const clicked = target.closest("[data-concept], [data-family], [data-set]");
   if (!clicked) return;
-  const { concept, family } = clicked.dataset;
+  const { concept, ...filters } = clicked.dataset;
   if (concept) return openConcept(Number(concept));
-  if (!family) return chooseSet(clicked);
+  if (clicked.matches(".tabs button")) return chooseSet(clicked);
   dialog.close();
-  table.filter({ family }, true);
+  table.filter(filters, true);
   document.getElementById("concepts").scrollIntoView();
 });
 dialog.addEventListener("close", () => history.replaceState(null, "", location.href.split("#")[0]));

@@ -25,7 +25,7 @@ class ConceptTable {
     this.fields.set.value = catalogue.sets.findIndex(({ name }) => name === catalogue.first);
     this.fields.class.append(...options([any, ...catalogue.classes.entries()]));
     this.fields.list.append(
-      ...options([any, ["moved", "All that moved"], ...Object.entries(catalogue.lists)]),
+      ...options([any, ["moved", "All that moved"], ...catalogue.lists]),
     );
     this.form.addEventListener("submit", (event) => event.preventDefault());
     this.form.addEventListener("input", () => this.table?.draw());
@@ -40,7 +40,7 @@ class ConceptTable {
         columns: COLUMNS.map(({ title, className, orderSequence = ["desc", "asc"] }, data) => (
           { title, className, orderSequence, data }
         )),
-        order: [[2, "desc"]],
+        order: [],
         orderMulti: false,
         autoWidth: false,
         pageLength: 15,
@@ -64,6 +64,7 @@ class ConceptTable {
     for (const [name, value] of Object.entries({ ...cleared, ...values })) {
       this.fields[name].value = value;
     }
+    if (only) this.table?.order([]);
     this.table?.draw();
   }
 
@@ -101,14 +102,17 @@ class ConceptTable {
     return (concept) => tests.every((test) => test(concept));
   }
 
-  async #page({ draw, start, length, order: [{ column, dir }] }) {
+  async #page({ draw, start, length, order: [order] }) {
     const place = Number(this.fields.set.value);
     const arrays = await this.#arrays(place);
-    const sorted = await this.#sorted(`${place} ${COLUMNS[column].key} ${dir}`);
+    // Until a heading is clicked, a list keeps its own order.
+    const sorted =
+      (!order && arrays.lists[this.fields.list.value]) ||
+      (await this.#sorted(`${place} ${order ? COLUMNS[order.column].key : "low"} ${order?.dir}`));
     const found = sorted.filter(this.#test(arrays));
     this.root.classList.toggle("scored", "performance" in arrays);
     const data = found.slice(start, start + length).map((concept) => this.#row(arrays, concept));
-    return { draw, data, recordsTotal: sorted.length, recordsFiltered: found.length };
+    return { draw, data, recordsTotal: arrays.id.length, recordsFiltered: found.length };
   }
 
   /** DataTables reads a string as HTML, so each cell is a node. */
