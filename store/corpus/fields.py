@@ -108,8 +108,10 @@ class RowReader:
 
     def _document(self, row: dict[str, Any], unit: str, place: int) -> tuple[Document, int]:
         reading = self.reading
-        pieces = [piece for path in reading.text for piece in self._texts(_get(row, path), path)]
-        text = "\n\n".join(pieces)
+        text = row.get(reading.text[0])
+        if not isinstance(text, str) or len(reading.text) > 1:  # otherwise the usual case, quickly
+            parts = (part for path in reading.text for part in self._texts(_get(row, path), path))
+            text = "\n\n".join(parts)
         own_id = _get(row, "id")
         document = Document(
             id=f"{self.file.name}:{unit}-{place}" if own_id is None else str(own_id),
