@@ -15,9 +15,12 @@ class Concept:
     """A concept's label, which opens it."""
 
     id: int
+    set: str
     fades: bool = False
     """Whether its shift goes away once lengths are matched."""
     brief: bool = False
+    own: bool = False
+    """Whether its tokens come from the set even if the reference holds more of it."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Family:
     """A family's label, which shows its members in the table of all concepts."""
 
     id: int
+    set: str
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ class Concepts(Mark):
         """A dot's diameter in pixels and its opacity, both less in a crowd."""
         if self.strong:
             return 6, 0.9
+        if len(self.x) < 1000:
+            return 5, 0.6
         return (4, 0.4) if len(self.x) < 10_000 else (2.5, 0.25)
 
 
@@ -103,8 +105,7 @@ class Chart:
         """In CSS pixels."""
         if not self.y.names:
             return 340
-        per_name = max(26, 11 * sum(isinstance(mark, Points) for mark in self.marks))
-        return 100 + per_name * len(self.y.names)
+        return 100 + 32 * len(self.y.names)
 
 
 def floats(values: Values) -> NDArray[np.float64]:
@@ -133,6 +134,6 @@ def on_shared_axes(charts: Sequence[Chart]) -> list[Chart]:
     return [replace(c, x=replace(c.x, limits=x), y=replace(c.y, limits=y)) for c in charts]
 
 
-def dodged(count: int, place: int, among: int) -> NDArray[np.float64]:
+def dodged(count: int, place: int, among: int) -> NDArray[Any]:
     """The positions of one of several marks that share each category."""
     return np.arange(count) + 0.7 * ((place + 0.5) / among - 0.5)

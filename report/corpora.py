@@ -11,7 +11,6 @@ from chiscope.report.blocks import (
     Cell,
     Concept,
     Figure,
-    Folded,
     PerSet,
     Section,
     Table,
@@ -58,7 +57,7 @@ def _comparison(results: Results, name: str, summary: Row) -> list[Block]:
     return [
         Beside(figures),
         Beside([_ends(name, concepts, label) for label in ("over", "under")]),
-        Folded([_peak_types(results, name)], "What kind of token each class peaks on"),
+        _peak_types(results, name),
     ]
 
 
@@ -93,7 +92,7 @@ def _noise_floor(concepts: Columns, summary: Row) -> Figure | None:
     marks.append(Line(ends, ends, charts.INK))
     return Figure(
         "Noise floor",
-        "The same r from two halves that share no document: the closer to the diagonal, the less it "
+        "The same r from two halves that share no document: the nearer the diagonal, the less it "
         f"owes to the sample. Spearman ρ is {number(summary['halves_spearman'], '.2f')}, and "
         f"{percent(summary['halves_same_class'])} keep their class.",
         still(Chart("", Axis("r in one half"), Axis("r in the other"), marks)),
@@ -106,11 +105,11 @@ def _ends(name: str, concepts: Columns, label: str) -> Table:
     ids = ids[np.argsort(r[ids] if label == "under" else -r[ids], kind="stable")[:_SHOWN]]
     kinds = concepts.table["peak_type"].take(ids).to_pylist()
     rows: list[list[Cell]] = [
-        [Concept(int(concept)), _words(kind or ""), signed(r[concept])]
+        [Concept(int(concept), name), signed(r[concept]), _words(kind or "")]
         for concept, kind in zip(ids, kinds, strict=True)
     ]
     title = f"{'Lowest' if label == 'under' else 'Highest'} r in {name}, among the compared"
-    return Table(title, "", ["Concept", "Peaks on", "r"], rows)
+    return Table(title, "", ["Concept", "r", "Peaks on"], rows)
 
 
 def _peak_types(results: Results, name: str) -> Figure:
@@ -127,7 +126,7 @@ def _peak_types(results: Results, name: str) -> Figure:
     )
     return Figure(
         f"Peak tokens by class, in {name} and {results.reference}",
-        "The share of each class's concepts that mostly peak on such a token, with its 95% interval. "
+        "The share of each class's concepts that mostly peak on such a token, and its interval. "
         "A gap between over and under shows a kind of text that one corpus has more of.",
         still(Chart("", x, y_axis, marks)),
         "peak-types",

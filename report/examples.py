@@ -12,7 +12,7 @@ _PER_SET, _IN_ALL = 3, 40_000
 
 
 def examples_of(results: Results) -> dict[str, list[list[Any]]]:
-    """By listed concept, each set's windows: fewer than three where the page would grow too large."""
+    """By listed concept, each set's windows: fewer where the page would grow too large."""
     lists = results.columns("lists")
     concepts = np.unique(lists["concept"][lists["list"] != "silent"]).tolist()
     count = min(max(_IN_ALL // max(len(concepts) * len(results.sets), 1), 1), _PER_SET)

@@ -37,15 +37,14 @@ def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str
             ],
         },
         "first": next(iter(results.compared), results.reference),
-        "sets": [_set(results, name, payload) for name in results.sets],
+        "sets": [_set(results, name, labels, payload) for name in results.sets],
         "family": payload.array(results.columns("family_members")["family"]),
         "labels": {
             "vocabulary": payload.json(labels.vocabulary),
-            "tokens": payload.array(labels.tokens),
             "given": payload.json({str(concept): text for concept, text in labels.given.items()}),
         },
         "details": {
-            "shares": _percents(labels.shares, payload),
+            "shares": [_percents(labels.peaks[name].shares, payload) for name in results.sets],
             "neighbours": payload.array(neighbours),
             "cosines": _percents(cosines, payload),
         },
@@ -53,7 +52,7 @@ def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str
 
 
 def neighbours_of(results: Results) -> tuple[Array, Array]:
-    """[concept, rank]: the nearest others in its family (−1 for none), and their decoder cosines."""
+    """[concept, rank]: the nearest others in its family (−1 for none), and their cosines."""
     directions = results.dictionary.directions(results.run.folder)
     family = results.columns("family_members")["family"]
     shape = (results.width, NEIGHBOURS)
@@ -69,14 +68,16 @@ def neighbours_of(results: Results) -> tuple[Array, Array]:
     return neighbours, cosines
 
 
-def _set(results: Results, name: str, payload: Payload) -> dict[str, Any]:
+def _set(results: Results, name: str, labels: Labels, payload: Payload) -> dict[str, Any]:
     own = results.columns("chi", set=name, window="all")
     columns = {"chi": own["chi"], "firing": own["firing_documents"]}
+    columns["tokens"] = labels.peaks[name].tokens
     if shifts := results.columns("concepts", set=name, view="all"):
         columns |= {key: shifts[key] for key in ("chi", "r")}
         columns |= {key: _rounded(shifts[f"r_{key}"]) for key in ("low", "high")}
         columns |= {"class": shifts.codes("class", CLASSES), "fades": fades(results, name)}
         columns |= {"q": _coarse(shifts["q"]), "stays": _rounded(shifts["stays"])}
+        columns |= {"rerunSd": _rounded(shifts["rerun_sd"])}
         columns |= {"moved": shifts["q"] < results.settings.false_discovery_rate}
     if scores := results.columns("performance", set=name):
         columns["performance"] = scores["performance"]

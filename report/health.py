@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from chiscope.report.blocks import (
+    Block,
     Cell,
     Folded,
     Formats,
@@ -51,9 +52,9 @@ _SOURCES = {
 def section(results: Results) -> Section:
     sets = [results.row("fit", set=row["set"]) | row for row in results.rows("sets")]
     omissions = _omissions(results)
-    blocks = [
+    blocks: list[Block | None] = [
         _by_set(
-            "The text, and how well the SAE fits it",
+            "Each set's text, and how well the SAE fits it",
             "A set whose L0 or explained variance is far from the reference's is text that the SAE "
             "reads less well. Garbled text has a mean NLL above held-out's percentile "
             f"{results.settings.garbled_percentile:g}.",
@@ -62,9 +63,9 @@ def section(results: Results) -> Section:
         ),
         _by_set(
             "Documents",
-            f"Those with under {results.study['min_tokens']} counted tokens are skipped. Duplicates "
-            "and clusters count once as independent. Sinks are tokens whose huge activations are "
-            "left out.",
+            f"Those with under {results.study['min_tokens']} counted tokens are skipped. "
+            "Duplicates and clusters count once as independent. Sinks are tokens whose huge "
+            "activations are left out.",
             sets,
             _COUNTS,
         ),
@@ -148,7 +149,7 @@ def _sources(results: Results) -> Table:
 
 
 def _settings(results: Results) -> Table:
-    """Paths are left out, since the page gets shared."""
+    """Where the corpora lie is left out, since the page gets shared."""
     keys = ("held_out", "match", "min_tokens", "window", "sink_ratio", "seed")
     settings = {key: results.study[key] for key in keys}
     settings |= {f"analysis.{key}": value for key, value in results.study["analysis"].items()}

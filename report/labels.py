@@ -1,73 +1,84 @@
 """What a concept is called: the label that a user gives it, or else its commonest peak tokens."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from chiscope.analysis.peaks import LABEL_TOKENS
 from chiscope.report.results import Array, Results
 from chiscope.report.text import token_label
 
-TOKENS = 5
+
+class Peaks(NamedTuple):
+    """One set's peak tokens: [concept, rank]."""
+
+    tokens: Array
+    """Places in the vocabulary, and −1 where a concept has no more."""
+    shares: Array
 
 
 @dataclass(frozen=True)
 class Labels:
-    vocabulary: list[str]
-    tokens: Array
-    """[concept, rank]: places in `vocabulary`, and −1 where a concept has no more."""
-    shares: Array
-    family_tokens: Array
+    """Tokens differ by set. Pooled, one set of repetitive text would name every concept."""
+
+    results: Results
     given: dict[int, str]
+    vocabulary: list[str]
+    peaks: dict[str, Peaks]
 
-    def of_concept(self, concept: int) -> list[str]:
-        return [self.vocabulary[token] for token in self.tokens[concept] if token >= 0]
+    def of_concept(self, concept: int, name: str, own: bool = False) -> list[str]:
+        """From the set or, unless `own`, from the reference if that holds more of the concept."""
+        tokens = self.peaks[name if own else self._richer(concept, name)].tokens[concept]
+        return [self.vocabulary[token] for token in tokens if token >= 0]
 
-    def of_family(self, family: int) -> list[str]:
-        return [self.vocabulary[token] for token in self.family_tokens[family] if token >= 0]
+    def of_family(self, family: int, name: str) -> list[str]:
+        """Members weigh by their change. Tokens on which many concepts peak count for less."""
+        chi, reference = self.results.chi(name), self.results.chi(self.results.reference)
+        members = np.flatnonzero(self.results.columns("family_members")["family"] == family)
+        change = (chi - reference)[members]
+        change = np.maximum(change * np.sign(change.sum()), 0)
+        weights: dict[str, float] = defaultdict(float)
+        for concept, size in zip(members.tolist(), np.sqrt(change), strict=True):
+            tokens, shares = (each[concept] for each in self.peaks[self._richer(concept, name)])
+            for token, share in zip(tokens[tokens >= 0], shares, strict=False):
+                weights[self.vocabulary[token]] += size * share / self._commonness[token]
+        return sorted(weights, key=lambda token: -weights[token])[:LABEL_TOKENS]
+
+    def _richer(self, concept: int, name: str) -> str:
+        return max(name, self.results.reference, key=lambda side: self.results.chi(side)[concept])
+
+    @cached_property
+    def _commonness(self) -> Array:
+        tokens = np.concatenate([each.tokens[each.tokens >= 0] for each in self.peaks.values()])
+        return np.asarray(np.bincount(tokens) ** 0.25)
 
 
 def labels_of(results: Results, given: dict[int, str]) -> Labels:
-    """Sets weigh by how often the concept fires in them, and a family's members by their χ."""
-    encoded = pc.dictionary_encode(results.columns("peak_tokens").table["token"].combine_chunks())
-    texts = [token_label(token) for token in encoded.dictionary.to_pylist()]
-    vocabulary = sorted(set(texts))
-    places = pc.index_in(pa.array(texts, pa.string()), pa.array(vocabulary, pa.string()))
-    token = np.asarray(places.take(encoded.indices))
-
-    peaks, sets = results.columns("peak_tokens"), results.sets
-    rates = np.array([_firing_rate(results, name) for name in sets])
-    weights = rates / np.maximum(rates.sum(axis=0), 1e-12)
-    owner = np.asarray(pc.index_in(peaks.table["set"], pa.array(sets)))
-    concept = peaks["concept"]
-    entries = (peaks["share"] * weights[owner, concept], (concept, token))
-    shares = sparse.csr_array(entries, shape=(results.width, len(vocabulary) or 1))
-
-    family = results.columns("family_members")["family"]
-    chi = np.mean([results.chi(name) for name in sets], axis=0)
-    # The root keeps one dense concept from naming its whole family, and tokens on which every
-    # family peaks, such as commas, count for less.
-    members = sparse.csr_array((np.sqrt(chi), (family, np.arange(results.width))))
-    by_family = members @ shares
-    distinctive = by_family @ sparse.diags_array(1 / np.sqrt(by_family.sum(axis=0) + 1e-12))
-    return Labels(vocabulary, *_largest(shares), _largest(distinctive)[0], given)
+    """Tokens that differ only by the spaces around them count as one."""
+    stored = pc.unique(results.columns("peak_tokens").table["token"])
+    texts = pa.array(map(token_label, stored.to_pylist()), pa.string()).dictionary_encode()
+    peaks = {}
+    for name in results.sets:
+        rows = results.columns("peak_tokens", set=name)
+        token = np.asarray(texts.indices.take(pc.index_in(rows.table["token"], stored)))
+        shape = (results.width, len(texts.dictionary) or 1)
+        peaks[name] = _largest(sparse.csr_array((rows["share"], (rows["concept"], token)), shape))
+    return Labels(results, given, texts.dictionary.to_pylist(), peaks)
 
 
-def _firing_rate(results: Results, name: str) -> Array:
-    firing = results.columns("chi", set=name, window="all")["firing_documents"]
-    return np.asarray(firing / results.row("sets", set=name)["documents"])
-
-
-def _largest(matrix: sparse.csr_array) -> tuple[Array, Array]:
-    """The columns and values of each row's largest entries."""
-    entries = matrix.tocsr().tocoo()
-    order = np.lexsort((entries.col, -entries.data, entries.row))
-    row = entries.row[order]
-    rank = np.arange(len(row)) - np.searchsorted(row, row)
-    kept = rank < TOKENS
-    columns, values = np.full((matrix.shape[0], TOKENS), -1), np.zeros((matrix.shape[0], TOKENS))
-    columns[row[kept], rank[kept]] = entries.col[order][kept]
-    values[row[kept], rank[kept]] = entries.data[order][kept]
-    return columns, values
+def _largest(shares: sparse.csr_array) -> Peaks:
+    entries = shares.tocoo()
+    order = np.lexsort((-entries.data, entries.row))
+    rank = np.arange(len(order)) - shares.indptr[entries.row]
+    peaks = Peaks(
+        np.full((shares.shape[0], LABEL_TOKENS), -1), np.zeros((shares.shape[0], LABEL_TOKENS))
+    )
+    peaks.tokens[entries.row, rank] = entries.col[order]
+    peaks.shares[entries.row, rank] = entries.data[order]
+    return peaks

@@ -39,7 +39,8 @@ def list_table(
 ) -> Table:
     entries = results.rows("lists", set=name, list=which)
     rows: list[list[Cell]] = [
-        [Concept(row["concept"]), *figures_of(row, columns)] for row in entries[:_SHOWN]
+        [Concept(row["concept"], name, own=which.endswith("covered")), *figures_of(row, columns)]
+        for row in entries[:_SHOWN]
     ]
     more = Listed(name, which, len(entries)) if len(entries) > _SHOWN else None
     return Table(title, reading, ["Concept", *columns], rows, if_empty="There is none.", more=more)

@@ -31,31 +31,28 @@ _COUNTS = {
 
 
 def section(results: Results) -> Section:
-    def covered(title: str, which: str) -> PerSet:
-        def both(name: str) -> list[Block]:
-            sides = dict.fromkeys((results.reference, name))
-            columns = CHI | FIRING | STAYS
-            return [
-                Beside([list_table(results, s, which, f"{title} in {s}", columns) for s in sides])
-            ]
+    def covered(name: str, title: str, which: str) -> Beside:
+        sides, columns = dict.fromkeys((results.reference, name)), CHI | FIRING | STAYS
+        return Beside([list_table(results, s, which, f"{title} in {s}", columns) for s in sides])
 
-        return PerSet(results.compared or [results.reference], both)
+    def lists(name: str) -> list[Block | None]:
+        least = covered(name, "Least covered", "least_covered")
+        return [
+            None if name == results.reference else _most_missing(results, name),
+            covered(name, "Most covered", "most_covered"),
+            Folded([least], "Least covered without being missing: these change with every sample"),
+        ]
 
     floor = np.exp(results.settings.log_chi_floor)
     blocks = [
         _counts(results),
-        PerSet(results.compared, lambda name: [_most_missing(results, name)]),
-        covered("Most covered", "most_covered"),
+        PerSet(results.compared or [results.reference], lists),
         Folded([_silent(results)], "Concepts that never fire"),
         Folded([_count_table(results)], "Missing concepts, in figures"),
-        Folded(
-            [covered("Least covered", "least_covered")],
-            "Least covered concepts that are not missing, which change with every sample",
-        ),
     ]
     lead = (
-        f"A concept is missing from a set if its χ there is under {floor:.2g} and is not on the "
-        "other side. That means rare in this sample, and need not mean absent. “Stays” is the share "
+        f"A concept is missing from a set if its χ there is under {floor:.2g}, but above that on "
+        "the other side. It is rare in this sample, and need not be absent. “Stays” is the share "
         "of noise reruns that keep a concept on its list."
     )
     return Section(blocks, "missing", "Missing and most covered", lead)
@@ -112,8 +109,8 @@ def _silent(results: Results) -> Figure | None:
     never = np.array([np.count_nonzero(results.chi(row["set"]) == 0) for row in rows])
     elsewhere, places = [row["silent"] for row in rows] - never, np.arange(len(rows))
     marks = [
-        Bars(never, places, charts.SET, "in none of the set's documents"),
-        Bars(elsewhere, places, charts.LIGHT, "only outside the matched", start=never),
+        Bars(never, places, charts.SET, "in any document"),
+        Bars(elsewhere, places, charts.LIGHT, "in the matched ones only", start=never),
     ]
     return Figure(
         "Concepts with χ = 0",

@@ -29,7 +29,10 @@ _DIRECTIONS = ("over", "under")
 
 
 def section(results: Results) -> Section:
-    fading = {name: fades(results, name) for name in results.against_reference}
+    fading = {
+        name: set(np.flatnonzero(fades(results, name)).tolist())
+        for name in results.against_reference
+    }
     lists = PerSet(results.compared, lambda name: _moved_most(results, name, fading[name]))
     return Section([_overview(results, fading), lists], "moved", "What moved")
 
@@ -53,7 +56,7 @@ def fades(results: Results, name: str) -> Array:
     return np.asarray(moved & ((kept < 0) | (~moved_still & (kept < 0.5))))
 
 
-def _overview(results: Results, fading: dict[str, Array]) -> Table:
+def _overview(results: Results, fading: dict[str, set[int]]) -> Table:
     names = sorted(results.against_reference, key=lambda name: name == results.held_out)
     summaries = {name: results.row("summary", view="all", set=name) for name in names}
     scale = scale_of(summaries.values(), "excess_low", "excess_high")
@@ -69,7 +72,9 @@ def _overview(results: Results, fading: dict[str, Array]) -> Table:
         for direction in _DIRECTIONS:
             top = results.rows("lists", set=name, list=f"moved_{direction}")[:_IN_OVERVIEW]
             cells.append(number(row.get(f"moved_{direction}")))
-            cells.append([Concept(e["concept"], fading[name][e["concept"]], True) for e in top])
+            cells.append(
+                [Concept(e["concept"], name, e["concept"] in fading[name], True) for e in top]
+            )
         rows.append(cells)
     return Table(
         f"How far each set is from {results.reference}",
@@ -99,7 +104,7 @@ def _set_fades(results: Results, row: Row) -> bool:
     return bool(halved and matched["excess_low"] <= 0 < row["excess_low"])
 
 
-def _moved_most(results: Results, name: str, fading: Array) -> list[Block]:
+def _moved_most(results: Results, name: str, fading: set[int]) -> list[Block]:
     summary = results.row("summary", view="all", set=name)
     none = "The sets are too small to test." if summary.get("median_r") is None else "None moved."
 
@@ -113,7 +118,7 @@ def _moved_most(results: Results, name: str, fading: Array) -> list[Block]:
     def concepts(direction: str) -> Table:
         entries = results.rows("lists", set=name, list=f"moved_{direction}")
         rows = rows_of(
-            [(Concept(e["concept"], fading[e["concept"]]), e) for e in entries[:_CONCEPTS]],
+            [(Concept(e["concept"], name, e["concept"] in fading), e) for e in entries[:_CONCEPTS]],
             direction,
         )
         more = Listed(name, f"moved_{direction}", len(entries)) if entries[_CONCEPTS:] else None
@@ -123,7 +128,7 @@ def _moved_most(results: Results, name: str, fading: Array) -> list[Block]:
     def families(direction: str) -> Table:
         entries = results.rows("families", set=name, moved=direction)
         entries.sort(key=lambda row: -row["r_low"] if direction == "over" else row["r_high"])
-        rows = rows_of([(Family(e["family"]), e) for e in entries[:_FAMILIES]], direction)
+        rows = rows_of([(Family(e["family"], name), e) for e in entries[:_FAMILIES]], direction)
         return Table("", "", ["Family of similar concepts", _R], rows, (0, 1))
 
     return [

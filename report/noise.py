@@ -68,7 +68,7 @@ def _rerun(results: Results) -> Figure | None:
     return Figure(
         "What survives a noise rerun",
         f"Each of {settings.reruns} reruns keeps {settings.rerun_share:.0%} of the documents and "
-        "ranks the concepts again. Reruns share most of their documents, so even noise looks fairly "
+        "ranks the concepts again. Reruns share most documents, so even noise looks fairly "
         "stable: compare each set with held-out.",
         still(
             chart("Keeps its class", {c: [in_class(n, c) for n in names] for c in CLASSES}),
@@ -89,7 +89,7 @@ def _lists(results: Results, name: str) -> Table:
     ]
     return Table(
         f"The lists of {name}",
-        "The garbled share is the part of a concept's activation that comes from garbled documents. "
+        "The garbled share is the part of a concept's activation that is in garbled documents. "
         "A list well above the last row owes its entries to such text.",
         ["List", *_LISTS],
         rows,

@@ -41,13 +41,15 @@ def write_report(run: Run, settings: Report | None = None) -> str:
     """Writes the page and figures/, by default as the study says. Returns the page's URL."""
     settings = settings or Report.model_validate(run.manifest.study.get("report", {}))
     urls, payload = label_urls(settings, run.dictionaries), Payload()
-    views, figures = [], {}
+    views: list[str] = []
+    figures: dict[str, Figure] = {}
     for name in run.dictionaries:
         results = Results(run, name)
         given = read_labels(urls[name], results.width) if name in urls else LabelFile({})
         labels = labels_of(results, given.labels)
         sections = sections_of(results, labels)
-        data = concept_data(results, labels, payload) | {"neuronpedia": _link(results, given)}
+        data = concept_data(results, labels, payload)
+        data["neuronpedia"] = _link(results, given)
         if settings.examples:
             data["details"]["examples"] = payload.json(examples_of(results))
         parts = {"results": results, "labels": labels, "sections": sections, "data": data}

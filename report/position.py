@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chiscope.report import charts
-from chiscope.report.blocks import Cell, Figure, Folded, PerSet, Section, Table, figures_of
+from chiscope.report.blocks import Block, Cell, Figure, Folded, PerSet, Section, Table, figures_of
 from chiscope.report.charts import Axis, Band, Chart, Dash, Line, Mark, Rule
 from chiscope.report.results import Array, Columns, Results
 
@@ -24,7 +24,7 @@ _WINDOWS = {
 
 
 def section(results: Results) -> Section:
-    blocks = [
+    blocks: list[Block | None] = [
         PerSet(results.compared, lambda n: [_curves(results, n), _histograms(results, n)]),
         Folded([_windows(results)], "Each window of positions, in figures"),
     ]
@@ -119,7 +119,7 @@ def _histograms(results: Results, name: str) -> Figure:
 
     return Figure(
         f"Histograms of {name}",
-        "The first two count concepts by χ, and can match the reference's even when much has moved. "
+        "The first two count concepts by χ, and can match the reference's even if much has moved. "
         "The third pairs each concept with itself: any width beyond held-out's is real change.",
         _frames(results, name, build),
         "histograms",

@@ -37,7 +37,7 @@ def _scores(results: Results, name: str) -> list[Block]:
 
     def table(title: str, order: Array) -> Table:
         rows: list[list[Cell]] = [
-            [Concept(int(c)), number(score[c], ".2f"), number(firing[c])]
+            [Concept(int(c), name, own=True), number(score[c], ".2f"), number(firing[c])]
             for c in ids[order[:_SHOWN]]
         ]
         return Table(title, "", ["Concept", "Performance", "Documents"], rows)

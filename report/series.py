@@ -62,8 +62,8 @@ def section(results: Results, labels: Labels) -> Section:
     )
     overview = Figure(
         f"Distance from {results.reference} along training",
-        "Bars are 95% intervals. A falling dispersion means that the checkpoints come closer to the "
-        "reference. Where it follows the garbled share, see the robustness table.",
+        "Bars are 95% intervals. A falling dispersion means that checkpoints near the reference. "
+        "If it follows the garbled share, check it with garbled text removed, under robustness.",
         panels,
         "series",
     )
@@ -81,7 +81,11 @@ def _along(
 
 def _movers(results: Results, labels: Labels, steps: Steps, group: str) -> Figure | None:
     places = steps.series[group]
-    last = list(places)[-1]
+    moved = {
+        row["set"] for row in results.summaries("ranked") if row["moved_over"] or row["moved_under"]
+    }
+    if (last := next((name for name in reversed(places) if name in moved), None)) is None:
+        return None
 
     def chart(direction: str) -> Chart:
         marks = []
@@ -90,15 +94,15 @@ def _movers(results: Results, labels: Labels, steps: Steps, group: str) -> Figur
             (row["concept"] for row in entries), charts.PALETTE, strict=False
         ):
             rows = [results.row("concepts", set=n, view="all", concept=concept) for n in places]
-            label = labels.given.get(concept) or " ".join(labels.of_concept(concept)[:3])
+            label = labels.given.get(concept) or " ".join(labels.of_concept(concept, last)[:3])
             marks.append(
                 _along(places, rows, colour, f"{concept}: {label}", "r", "r_low", "r_high")
             )
-        title = f"{direction.title()}-represented at the end"
+        title = f"{direction.title()}-represented"
         return Chart(title, steps.axis, Axis("r"), marks, [Rule("y", 0)])
 
     return Figure(
-        f"When the concepts that moved most in {last} did so",
-        "Open any concept, here or in the table of all, to see its own r along the steps.",
+        f"The concepts that moved most in {last}, along training",
+        "That is the last checkpoint in which any moved. Open any concept to see its own curve.",
         still(*(panel for panel in map(chart, ("over", "under")) if panel.marks)),
     )

@@ -5,6 +5,7 @@ import numpy as np
 from chiscope.report import charts
 from chiscope.report.blocks import (
     Beside,
+    Block,
     Cell,
     Figure,
     Folded,
@@ -43,7 +44,7 @@ _SHAPE = {
 
 
 def section(results: Results) -> Section:
-    blocks = [
+    blocks: list[Block | None] = [
         PerSet(results.compared, lambda name: [_scatter(results, name)]),
         Beside([_dispersion(results), _slope(results)]),
         _shuffle(results),

@@ -120,7 +120,7 @@ def _decoded(windows: _Windows, tokenizer: Tokenizer) -> dict[int, list[Example]
     )
     examples: dict[int, list[Example]] = {}
     for i, text in enumerate(whole):
-        start, stop = (len(commonprefix([each[i], text])) for each in (up_to, through))
+        start, stop = (len(commonprefix([each[i], text])) for each in (up_to, through))  # noqa: RUF071
         stop += stop < len(through[i])  # the token ends inside a character
         example = Example(float(windows.peak[i]), text[:start], text[start:stop], text[stop:])
         examples.setdefault(int(windows.concept[i]), []).append(example)

@@ -42,14 +42,14 @@ async function plot(target, data, layout) {
 function watchFigures(catalogue, openConcept) {
   const tip = document.getElementById("tip");
 
-  function listen(chart) {
+  function listen(chart, place, set) {
     const conceptOf = ({ points: [point] }) => point.data.customdata?.[point.pointNumber];
     chart.on("plotly_click", (event) => {
-      if (conceptOf(event) !== undefined) openConcept(conceptOf(event));
+      if (conceptOf(event) !== undefined) openConcept(conceptOf(event), place);
     });
     chart.on("plotly_hover", (event) => {
       if (conceptOf(event) === undefined) return;
-      tip.replaceChildren(catalogue.button(conceptOf(event)));
+      tip.replaceChildren(catalogue.button(set, conceptOf(event)));
       tip.hidden = false;
       const left = Math.min(event.event.clientX + 12, innerWidth - tip.offsetWidth - 8);
       Object.assign(tip.style, { left: `${left}px`, top: `${event.event.clientY + 14}px` });
@@ -60,10 +60,11 @@ function watchFigures(catalogue, openConcept) {
   async function draw(figure) {
     const frames = await unpack(JSON.parse(figure.dataset.frames));
     const frame = await unpack(frames[figure.querySelector(".slider input")?.value ?? 0]);
-    for (const [place, chart] of figure.querySelectorAll(".chart").entries()) {
+    const place = Number(figure.closest("[data-of]")?.dataset.of ?? 0);
+    for (const [i, chart] of figure.querySelectorAll(".chart").entries()) {
       const isNew = !chart.data;
-      await plot(chart, frame[place].data, frame[place].layout);
-      if (isNew) listen(chart);
+      await plot(chart, frame[i].data, frame[i].layout);
+      if (isNew) listen(chart, place, await catalogue.set(place));
     }
     figure.classList.add("drawn");
   }
@@ -84,6 +85,10 @@ function watchFigures(catalogue, openConcept) {
   const update = (figure) => {
     if (!near.has(figure)) return release(figure);
     if (!figure.classList.contains("drawn")) return draw(figure);
+    // The window may have changed its size while the figure was hidden.
+    for (const chart of figure.querySelectorAll(".chart")) {
+      if (chart.clientWidth) window.Plotly.Plots.resize(chart);
+    }
   };
   const observer = new IntersectionObserver(
     (entries) => {

@@ -51,25 +51,30 @@ function alongSteps({ series }, sets, concept) {
       mode: "lines+markers",
       x,
       y,
-      error_y: { array: y.map((r, i) => high[i] - r), arrayminus: y.map((r, i) => r - low[i]), width: 0 },
+      error_y: {
+        array: y.map((r, i) => high[i] - r),
+        arrayminus: y.map((r, i) => r - low[i]),
+        width: 0,
+      },
       hovertemplate: "%{y:+.2f}<extra></extra>",
     };
   });
 }
 
-function peakTokens(catalogue, { shares }, concept) {
-  const rows = catalogue.tokens(concept).map((token, rank) => [
-    element("span.tokens", {}, element("bdi", {}, token)),
-    `${shares[TOKENS * concept + rank]}%`,
-  ]);
-  const reading = "Over the documents of all sets.";
-  return part("Peak tokens", reading, plainTable(["Token", "Share"], rows));
+function peakTokens(catalogue, sets, { shares }, concept) {
+  const rows = sets.map((set, place) => {
+    const share = (rank) => element("small", {}, ` ${shares[place][TOKENS * concept + rank]}%`);
+    const tokens = catalogue.tokens(set, concept);
+    return [set.name, chips(tokens.map((token, rank) => element("bdi", {}, token, share(rank))))];
+  });
+  const reading = "Where it is strongest in a document, and in what share of those it fires in.";
+  return part("Peak tokens", reading, plainTable(["Set", "Tokens"], rows, 2));
 }
 
-function neighboursOf(catalogue, { neighbours, cosines }, concept) {
+function neighboursOf(catalogue, set, { neighbours, cosines }, concept) {
   const rows = [];
   for (let i = NEIGHBOURS * concept; i < NEIGHBOURS * (concept + 1) && neighbours[i] >= 0; i++) {
-    rows.push([catalogue.button(neighbours[i]), (cosines[i] / 100).toFixed(2)]);
+    rows.push([catalogue.button(set, neighbours[i]), (cosines[i] / 100).toFixed(2)]);
   }
   const family = catalogue.family[concept];
   const link = element("button.link", { dataset: { family } }, `family ${family}`);
@@ -82,7 +87,8 @@ function examplesOf(catalogue, examples, concept) {
   if (!examples) return null;
   if (!examples[concept]) {
     const command = element("code", {}, `chiscope show OUTPUT ${concept}`);
-    return part("Strongest windows", ["The page quotes listed concepts only. For this one, run ", command, "."]);
+    const reading = ["The page quotes listed concepts only. For this one, run ", command, "."];
+    return part("Strongest windows", reading);
   }
   const quote = ([peak, before, token, after]) =>
     element(
@@ -97,11 +103,11 @@ function examplesOf(catalogue, examples, concept) {
   return part("Strongest windows", "The peak is marked, and its activation is on the left.", bySet);
 }
 
-async function showConcept(catalogue, concept) {
+/** `place` is that of the set whose tokens name the neighbours. */
+async function showConcept(catalogue, concept, place) {
   const details = await unpack(catalogue.details);
-  const sets = await Promise.all(
-    catalogue.sets.map(async (set, place) => ({ ...set, ...(await catalogue.columns(place)) })),
-  );
+  const sets = await Promise.all([...catalogue.sets.keys()].map(catalogue.set));
+  const given = catalogue.labels.given[concept];
   const dialog = document.getElementById("concept");
   const traces = alongSteps(catalogue.steps, sets, concept);
   const chart = element("div.chart");
@@ -122,16 +128,12 @@ async function showConcept(catalogue, concept) {
         link,
         element("button.close", { onclick: () => dialog.close(), ariaLabel: "Close" }, "×"),
       ),
-      catalogue.label(concept),
+      given && element("bdi.given", {}, given),
       coverage(catalogue, sets, concept),
       traces.length > 0 && part("Along training", "r at each step, with its 95% interval.", chart),
-      element(
-        "div.beside",
-        {},
-        peakTokens(catalogue, details, concept),
-        neighboursOf(catalogue, details, concept),
-      ),
+      peakTokens(catalogue, sets, details, concept),
       examplesOf(catalogue, details.examples, concept),
+      neighboursOf(catalogue, sets[place], details, concept),
     ),
   );
   document.getElementById("tip").hidden = true;

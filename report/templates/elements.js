@@ -17,7 +17,7 @@ const known = (format) => (value) =>
 
 const count = known((value) => value.toLocaleString("en"));
 const percent = known((value) => `${Math.round(100 * value)}%`);
-const significant = known((value) => String(Number(value.toPrecision(3))));
+const significant = known((value) => value.toLocaleString("en", { maximumSignificantDigits: 3 }));
 const qValue = known((value) => (value < 0.0005 ? "<0.001" : value.toFixed(3)));
 const signed = known((value) => {
   const size = Number.isFinite(value) ? Math.abs(value).toFixed(2) : "∞";
@@ -25,4 +25,6 @@ const signed = known((value) => {
 });
 const span = (low, high) => (low <= high ? `${signed(low)} to ${signed(high)}` : "–");
 
+const chips = (tokens) =>
+  element("span.tokens", {}, tokens.length ? tokens : element("i", {}, "never fires"));
 const fadeMark = () => document.querySelector("header .fades").cloneNode(true);

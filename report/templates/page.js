@@ -12,14 +12,14 @@ const catalogue = await Catalogue.open(JSON.parse(document.getElementById("data"
 const table = new ConceptTable(catalogue);
 const dialog = document.getElementById("concept");
 
-function openConcept(concept) {
+function openConcept(concept, place) {
   history.replaceState(null, "", `#concept-${concept}`);
-  return showConcept(catalogue, concept);
+  return showConcept(catalogue, concept, place);
 }
 
 function openLinkedConcept() {
   const concept = Number(location.hash.match(/^#concept-(\d+)$/)?.[1]);
-  if (concept < catalogue.width) showConcept(catalogue, concept);
+  if (concept < catalogue.width) showConcept(catalogue, concept, table.place);
 }
 
 /** Shows a set wherever there is one to choose, and keeps the clicked tab where it was. */
@@ -40,7 +40,7 @@ document.addEventListener("click", ({ target }) => {
   const clicked = target.closest("[data-concept], [data-family], [data-set]");
   if (!clicked) return;
   const { concept, ...filters } = clicked.dataset;
-  if (concept) return openConcept(Number(concept));
+  if (concept) return openConcept(Number(concept), Number(filters.set ?? table.place));
   if (clicked.matches(".tabs button")) return chooseSet(clicked);
   dialog.close();
   table.filter(filters, true);

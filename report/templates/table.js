@@ -6,10 +6,11 @@ const COLUMNS = [
   { title: "95% interval", key: "low" },
   { title: "q", key: "q", format: qValue, orderSequence: ["asc", "desc"] },
   { title: "χ", key: "chi", format: significant },
-  { title: "χ reference", key: "reference", format: significant },
+  { title: "χ reference", key: "chiReference", format: significant },
   { title: "Documents", key: "firing", format: count },
   { title: "Class", key: "class" },
   { title: "Stays", key: "stays", format: percent },
+  { title: "Rerun sd", key: "rerunSd", format: known((value) => value.toFixed(2)) },
   { title: "Score", key: "performance", format: significant },
 ];
 
@@ -58,6 +59,10 @@ class ConceptTable {
     await drawn;
   }
 
+  get place() {
+    return Number(this.fields.set.value);
+  }
+
   /** Sets some filters. With `only`, it clears the others, but for the set. */
   filter(values, only = false) {
     const cleared = only ? { search: "", class: "", list: "", family: "" } : {};
@@ -69,9 +74,9 @@ class ConceptTable {
   }
 
   #arrays = once(async (place) => {
-    const [own, reference] = await Promise.all([place, 0].map(this.catalogue.columns));
+    const set = await this.catalogue.set(place);
     const id = Int32Array.from({ length: this.catalogue.width }, (_, concept) => concept);
-    return { ...own, id, reference: reference.chi };
+    return { ...set, id, chiReference: set.reference.chi };
   });
 
   /** Concepts in an order, with the unknown last. Searching only filters it. */
@@ -98,12 +103,12 @@ class ConceptTable {
       const members = new Set(arrays.lists[list.value]);
       tests.push((concept) => members.has(concept));
     }
-    tests.push(this.catalogue.matcher(search.value));
+    tests.push(this.catalogue.matcher(arrays, search.value));
     return (concept) => tests.every((test) => test(concept));
   }
 
   async #page({ draw, start, length, order: [order] }) {
-    const place = Number(this.fields.set.value);
+    const { place } = this;
     const arrays = await this.#arrays(place);
     // Until a heading is clicked, a list keeps its own order.
     const sorted =
@@ -117,7 +122,7 @@ class ConceptTable {
 
   /** DataTables reads a string as HTML, so each cell is a node. */
   #row(arrays, concept) {
-    const button = this.catalogue.button(concept);
+    const button = this.catalogue.button(arrays, concept);
     if (arrays.fades?.[concept]) button.append(fadeMark());
     const special = {
       id: button,

@@ -112,7 +112,7 @@ def test_a_row_opens_its_concept(visit, study):
     dialog = page.locator("dialog")
     expect(dialog.locator("h2")).to_have_text(f"Concept {RAISED}")
     stored = Results(study, "sae").row("concepts", set="model", view="all", concept=RAISED)
-    cells = dialog.locator("tr:has-text('model') td").all_text_contents()
+    cells = dialog.locator("tr:has-text('model')").first.locator("td").all_text_contents()
     assert [float(cell) for cell in cells[2:4]] == pytest.approx(
         [stored["chi"], stored["r"]], 0.005
     )
@@ -146,9 +146,9 @@ def test_the_slider_moves_through_the_windows(visit, study):
     figure = drawn(page, "rank-curves")
     figure.locator("input").press("End")
     expect(figure.locator("output")).to_have_text("Tokens 64–128")
-    r = Results(study, "sae").row("ratio_curves", set="model", window="64-128", series="set")["r"]
-    chart = figure.locator(".chart").last.element_handle()
-    assert page.wait_for_function("([chart, r]) => chart.data.at(-1).y[0] === r", arg=[chart, r])
+    stored = Results(study, "sae").row("rank_curves", set="model", window="64-128", series="set")
+    arguments = [figure.locator(".chart").first.element_handle(), stored["chi_median"]]
+    assert page.wait_for_function("([chart, χ]) => chart.data.at(-1).y[0] === χ", arg=arguments)
 
 
 def test_markup_in_names_and_labels_stays_text(visit, study, tmp_path):

@@ -18,6 +18,7 @@ from chiscope.report.labels import labels_of
 from chiscope.report.page import write_report
 from chiscope.report.results import Results
 from chiscope.report.series import steps_of
+from chiscope.report.text import token_label
 from tests import synthetic
 from tests.report.runs import HOSTILE, RAISED, SILENCED, published
 
@@ -128,17 +129,20 @@ def test_health_shows_the_fit_and_what_float8_changed(tmp_path):
     assert all(f">{figure}<" in health for figure in ("31.4", "0.77", "0.0123", "0.0456"))
 
 
-def test_a_label_is_the_commonest_peak_tokens_of_all_sets(study):
+def test_a_label_is_the_peak_tokens_of_the_side_that_holds_more(study):
     results = Results(study, "sae")
-    weights = {}
-    for name in results.sets:
-        firing = results.row("chi", set=name, window="all", concept=RAISED)["firing_documents"]
-        rate = firing / results.row("sets", set=name)["documents"]
-        for row in results.rows("peak_tokens", set=name, concept=RAISED):
-            token = row["token"].strip(" ").replace("\n", "↵")
-            weights[token] = weights.get(token, 0) + rate * row["share"]
-    label = labels_of(results, {}).of_concept(RAISED)
-    assert [weights[token] for token in label] == pytest.approx(sorted(weights.values())[::-1][:5])
+    labels = labels_of(results, {})
+    for concept, side in ((RAISED, "model"), (SILENCED, "web")):
+        rows = results.rows("peak_tokens", set=side, concept=concept)
+        shares = {token_label(row["token"]): row["share"] for row in rows}
+        assert [shares[t] for t in labels.of_concept(concept, "model")] == list(shares.values())
+    assert labels.of_concept(SILENCED, "model", own=True) == []
+
+
+def test_tokens_that_would_not_show_get_signs():
+    tokens = (" word", "\n\n", "  ", "\x1b[0m", "\u202eabc", "")
+    labels = ["word", "↵↵", "␣␣", "\\x1b[0m", "\\u202eabc", "∅"]
+    assert [token_label(token) for token in tokens] == labels
 
 
 def test_neighbours_are_the_nearest_directions_of_the_family(study):
