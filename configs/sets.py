@@ -14,7 +14,7 @@ def _by_dotted_path(given: Any) -> Any:
     """`{meta: {lang: en}}` means `{meta.lang: [en]}`."""
     if not isinstance(given, dict):
         return {} if given is None else given
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in given.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{path}": values for path, values in _by_dotted_path(value).items()}
@@ -37,6 +37,13 @@ class Shown(Section):
     """Sets of one group stand together, and form one series if they have a `step`."""
     step: Annotated[int, Field(ge=0)] | None = None
     """The training step of a checkpoint."""
+
+
+class Huge(Section):
+    """For a reference that is too large to store in full."""
+
+    keep: Documents | None = None
+    """About how many documents keep their records. The rest are stored as sums and top peaks."""
 
 
 class Reading(Section):
@@ -74,14 +81,14 @@ class Source(Corpus):
     """Its share of the mix. The weights need not sum to 1."""
 
 
-class CorpusSet(Corpus, Shown):
+class CorpusSet(Corpus, Shown, Huge):
     """Documents read from files."""
 
     documents: Documents | None = None
     """The size of a seeded sample. By default, every document is read."""
 
 
-class MixSet(Reading, Shown):
+class MixSet(Reading, Shown, Huge):
     """Documents drawn from several corpora. Its keys for reading are its sources' defaults."""
 
     sources: Annotated[dict[str, Source], Field(min_length=1, max_length=1024)]

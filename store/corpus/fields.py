@@ -76,11 +76,12 @@ class RowReader:
 
     def missing(self) -> dict[str, str]:
         """The fields that no row has had so far, each with the sentence that says so."""
-        known = list(_paths(self._example or {}))
-        return {
-            path: f"{self.file.url} has no field {path!r}. {suggestion(path, known)}"
-            for path in (self._unseen if self._rows else ())
-        }
+        known, problems = list(_paths(self._example or {})), {}
+        for path in self._unseen if self._rows else ():
+            # The nearest name may be no answer, as `test` is none for `text`.
+            hints = dict.fromkeys((suggestion(path, known), suggestion("", known)))
+            problems[path] = f"{self.file.url} has no field {path!r}. {' '.join(hints)}"
+        return problems
 
     def seen(self) -> set[str]:
         """The fields that some row has had."""

@@ -141,7 +141,7 @@ def _local_files(root: str, wildcards: str) -> Iterator[tuple[str, Any]]:
         if not os.path.isdir(match):
             yield from [(match, None)] if is_first(os.path.dirname(match)) else []
             continue
-        for folder, folders, names in os.walk(match.rstrip("/"), _raise, followlinks=True):
+        for folder, folders, names in os.walk(match.rstrip("/"), onerror=_raise, followlinks=True):
             folders[:] = sorted(f for f in folders if is_first(folder) and not f.startswith("."))
             yield from ((f"{folder}/{name}", None) for name in names if is_first(folder))
 
@@ -151,6 +151,7 @@ def _depth(path: str) -> tuple[int, str]:
 
 
 def _raise(error: OSError) -> None:
+    """`os.walk` would skip a folder that it cannot read."""
     raise error
 
 

@@ -187,7 +187,7 @@ MISTAKES = {
     "latin.csv": (b"text\n\xe9\n", "not UTF-8"),
     "latin.txt": (b"caf\xe9 noir", "not UTF-8"),
     "body.jsonl": ([{"id": 1, "body": "a"}], "no field 'text'. There are: id, body"),
-    "texts.parquet": (columnar(pq.write_table, [{"texts": "a"}]), "Did you mean 'texts'"),
+    "texts.parquet": (columnar(pq.write_table, [{"texts": "a"}]), "mean 'texts'. There are"),
     "body.csv": ("id;body\n1;a\n", "no column 'text'. There are: id, body"),
     "twice.csv": ("text,Text\na,b\n", "two columns named 'text'"),
     "unquoted.csv": ('id,text\n1,"a\nb"\n2,c, d\n', "line 4: 3 cells under a header of 2"),

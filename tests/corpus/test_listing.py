@@ -1,3 +1,4 @@
+import os
 import zipfile
 
 import fsspec
@@ -81,6 +82,17 @@ def test_links_are_followed_as_in_the_hub_s_cache(tmp_path, corpus):
     blob.unlink()
     with pytest.raises(UserError, match=r"a\.jsonl is a link to nothing"):
         draw(root)
+
+
+def test_a_folder_that_cannot_be_read_is_not_skipped(corpus, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("wiki"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(UserError, match=r"Permission denied.*wiki"):
+        draw(corpus)
 
 
 def test_a_saved_hugging_face_data_set(tmp_path):
