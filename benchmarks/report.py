@@ -13,6 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+from chiscope.configs.report import Report
+from chiscope.report.page import write_report
+from chiscope.store import Run
 from tests import synthetic
 from tests.report import runs
 
@@ -65,6 +68,15 @@ def time_build(output):
     print(f"report.html: {size / 1e6:.1f} MB")
 
 
+def time_examples(output):
+    start = time.perf_counter()
+    write_report(Run(output), Report(examples=True, figures=False))
+    size = (output / "report.html").stat().st_size
+    print(
+        f"with examples and no figures/: {time.perf_counter() - start:.0f} s, {size / 1e6:.1f} MB"
+    )
+
+
 def time_page(output, repeats=5):
     usable, searches, openings = [], [], []
     with runs.chromium() as browser:
@@ -96,6 +108,7 @@ def main():
         write_run(output)
     time_build(output)
     time_page(output)
+    time_examples(output)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from chiscope.report.results import Results
 from chiscope.report.text import visible
 from chiscope.store.examples import strongest_examples
@@ -13,8 +11,8 @@ _PER_SET, _IN_ALL = 3, 40_000
 
 def examples_of(results: Results) -> dict[str, list[list[Any]]]:
     """By listed concept, each set's windows: fewer where the page would grow too large."""
-    lists = results.columns("lists")
-    concepts = np.unique(lists["concept"][lists["list"] != "silent"]).tolist()
+    lists = [results.columns("lists", set=name) for name in (results.reference, *results.compared)]
+    concepts = sorted({int(c) for own in lists for c in own["concept"][own["list"] != "silent"]})
     count = min(max(_IN_ALL // max(len(concepts) * len(results.sets), 1), 1), _PER_SET)
     found = [
         strongest_examples(results.run.folder, results.dictionary, name, concepts, count).by_concept

@@ -14,6 +14,7 @@ from chiscope.report.results import Array, Results
 from chiscope.report.series import steps_of
 
 NEIGHBOURS = 5
+_TWO_DECIMALS = ("r", "r_low", "r_high", "stays", "rerun_sd")
 
 
 def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str, Any]:
@@ -70,39 +71,33 @@ def neighbours_of(results: Results) -> tuple[Array, Array]:
 
 def _set(results: Results, name: str, labels: Labels, payload: Payload) -> dict[str, Any]:
     own = results.columns("chi", set=name, window="all")
-    columns = {"chi": own["chi"], "firing": own["firing_documents"]}
-    columns["tokens"] = labels.peaks[name].tokens
-    if shifts := results.columns("concepts", set=name, view="all"):
-        columns |= {key: shifts[key] for key in ("chi", "r")}
-        columns |= {key: _rounded(shifts[f"r_{key}"]) for key in ("low", "high")}
-        columns |= {"class": shifts.codes("class", CLASSES), "fades": fades(results, name)}
-        columns |= {"q": _coarse(shifts["q"]), "stays": _rounded(shifts["stays"])}
-        columns |= {"rerunSd": _rounded(shifts["rerun_sd"])}
-        columns |= {"moved": shifts["q"] < results.settings.false_discovery_rate}
-    if scores := results.columns("performance", set=name):
-        columns["performance"] = scores["performance"]
-    lists = {title: results.columns("lists", set=name, list=title) for title in LISTS}
-    return {
-        "name": name,
-        "role": results.row("sets", set=name)["role"],
-        "columns": {key: payload.array(values) for key, values in columns.items()}
-        | {
-            "lists": payload.json(
-                {t: rows["concept"].tolist() for t, rows in lists.items() if rows}
-            )
-        },
+    arrays = {
+        "chi": own["chi"],
+        "firing": own["firing_documents"],
+        "tokens": labels.peaks[name].tokens,
     }
+    if shifts := results.columns("concepts", set=name, view="all"):
+        arrays |= {key: _as_shown(shifts[key], 2) for key in _TWO_DECIMALS}
+        arrays |= {
+            "chi": shifts["chi"],
+            "q": _as_shown(np.where(shifts["q"] < 0.001, 0, shifts["q"]), 3),
+            "moved": shifts["q"] < results.settings.false_discovery_rate,
+            "class": shifts.codes("class", CLASSES),
+            "fades": fades(results, name),
+        }
+    if scores := results.columns("performance", set=name):
+        arrays["performance"] = scores["performance"]
+    lists = {key: results.columns("lists", set=name, list=key)["concept"].tolist() for key in LISTS}
+    columns = {key: payload.array(values) for key, values in arrays.items()}
+    role = results.row("sets", set=name)["role"]
+    return {"name": name, "role": role, "columns": columns | {"lists": payload.json(lists)}}
 
 
 def _percents(shares: Array, payload: Payload) -> Reference:
     return payload.array(np.rint(100 * shares).astype(int))
 
 
-def _rounded(values: Array) -> Array:
-    """To the two decimals that the page shows, which halves their size."""
-    return np.round(values, 2)
-
-
-def _coarse(q: Array) -> Array:
-    """The page shows anything under 0.001 as just that."""
-    return np.where(q < 0.001, 0, np.round(q, 3))
+def _as_shown(values: Array, decimals: int) -> Array:
+    """The shortest binary fractions that still print the same. Their zero bits compress away."""
+    steps = 2 ** (10**decimals).bit_length()
+    return np.asarray(np.rint(np.round(values, decimals) * steps) / steps)

@@ -76,12 +76,15 @@ def _overview(results: Results, fading: dict[str, set[int]]) -> Table:
                 [Concept(e["concept"], name, e["concept"] in fading[name], True) for e in top]
             )
         rows.append(cells)
+    any_absent = any(row.get("excess_sd") is None for row in summaries.values())
     return Table(
         f"How far each set is from {results.reference}",
         "Excess dispersion is the spread of r over concepts once sampling noise is taken out, with "
         "its 95% interval: at 0.7, a typical concept is twice or half as common. Up and down count "
         f"the concepts that moved, at a {results.settings.false_discovery_rate:.0%} false "
-        "discovery rate, and are ranked by the cautious end of their intervals. Click any concept.",
+        "discovery rate, and are ranked by the cautious end of their intervals. Click any concept."
+        + any_absent
+        * " A dash means too few documents: Health says what was left out.",
         [
             "Set",
             "Excess dispersion",

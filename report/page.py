@@ -79,7 +79,8 @@ def sections_of(results: Results, labels: Labels) -> list[Section]:
         health.section(results),
     ]
     corpora_alone = all(row["kind"] == "corpus" for row in results.rows("sets"))
-    sections.insert(0 if corpora_alone else 5, corpora.section(results))
+    any_compared = any(row["compared"] for row in results.rows("two_corpus_summary"))
+    sections.insert(0 if corpora_alone and any_compared else 5, corpora.section(results))
     return [section for section in sections if section]
 
 

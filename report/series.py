@@ -62,7 +62,7 @@ def section(results: Results, labels: Labels) -> Section:
     )
     overview = Figure(
         f"Distance from {results.reference} along training",
-        "Bars are 95% intervals. A falling dispersion means that checkpoints near the reference. "
+        "Bars are 95% intervals. A falling dispersion means text more like the reference's. "
         "If it follows the garbled share, check it with garbled text removed, under robustness.",
         panels,
         "series",

@@ -29,21 +29,22 @@ function coverage(catalogue, sets, concept) {
       bar,
       significant(at("chi")),
       r,
-      span(at("low"), at("high")),
+      span(at("r_low"), at("r_high")),
       qValue(at("q")),
       count(at("firing")),
       ...(scored ? [significant(at("performance"))] : []),
     ];
   });
-  const head = ["Set", "", "χ", "r", "95% interval", "q", "Documents", ...(scored ? ["Score"] : [])];
-  const reading = "A bold r has moved beyond noise. Documents are those in which the concept fires.";
+  const head = ["Set", "", "χ", "r", "95% interval", "q", "Documents"];
+  if (scored) head.push("Score");
+  const reading = "A bold r has moved beyond noise. Documents are those in which it fires.";
   return part("In every set", reading, plainTable(head, rows, 2));
 }
 
 /** r along each group of checkpoints, as Plotly's traces. */
 function alongSteps({ series }, sets, concept) {
   return series.map(({ group, sets: places, x }) => {
-    const [y, low, high] = ["r", "low", "high"].map((key) =>
+    const [y, low, high] = ["r", "r_low", "r_high"].map((key) =>
       places.map((place) => sets[place][key][concept]),
     );
     return {

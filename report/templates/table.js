@@ -3,14 +3,14 @@
 const COLUMNS = [
   { title: "Concept", key: "id", className: "words concept-cell", orderSequence: ["asc", "desc"] },
   { title: "r", key: "r", format: signed },
-  { title: "95% interval", key: "low" },
+  { title: "95% interval", key: "r_low" },
   { title: "q", key: "q", format: qValue, orderSequence: ["asc", "desc"] },
   { title: "χ", key: "chi", format: significant },
-  { title: "χ reference", key: "chiReference", format: significant },
+  { title: "χ reference", key: "chi_reference", format: significant },
   { title: "Documents", key: "firing", format: count },
   { title: "Class", key: "class" },
   { title: "Stays", key: "stays", format: percent },
-  { title: "Rerun sd", key: "rerunSd", format: known((value) => value.toFixed(2)) },
+  { title: "Rerun sd", key: "rerun_sd", format: known((value) => value.toFixed(2)) },
   { title: "Score", key: "performance", format: significant },
 ];
 
@@ -76,7 +76,7 @@ class ConceptTable {
   #arrays = once(async (place) => {
     const set = await this.catalogue.set(place);
     const id = Int32Array.from({ length: this.catalogue.width }, (_, concept) => concept);
-    return { ...set, id, chiReference: set.reference.chi };
+    return { ...set, id, chi_reference: set.reference.chi };
   });
 
   /** Concepts in an order, with the unknown last. Searching only filters it. */
@@ -84,7 +84,7 @@ class ConceptTable {
     const [place, key, direction] = request.split(" ");
     const arrays = await this.#arrays(Number(place));
     // The interval sorts by its cautious end.
-    const by = arrays[key === "low" && direction === "asc" ? "high" : key] ?? arrays.chi;
+    const by = arrays[key === "r_low" && direction === "asc" ? "r_high" : key] ?? arrays.chi;
     const sign = direction === "asc" ? 1 : -1;
     const isKnown = (concept) => !Number.isNaN(by[concept]);
     const order = arrays.id.filter(isKnown).sort((a, b) => sign * (by[a] - by[b]) || a - b);
@@ -113,7 +113,7 @@ class ConceptTable {
     // Until a heading is clicked, a list keeps its own order.
     const sorted =
       (!order && arrays.lists[this.fields.list.value]) ||
-      (await this.#sorted(`${place} ${order ? COLUMNS[order.column].key : "low"} ${order?.dir}`));
+      (await this.#sorted(`${place} ${order ? COLUMNS[order.column].key : "r_low"} ${order?.dir}`));
     const found = sorted.filter(this.#test(arrays));
     this.root.classList.toggle("scored", "performance" in arrays);
     const data = found.slice(start, start + length).map((concept) => this.#row(arrays, concept));
@@ -126,7 +126,7 @@ class ConceptTable {
     if (arrays.fades?.[concept]) button.append(fadeMark());
     const special = {
       id: button,
-      low: span(arrays.low?.[concept], arrays.high?.[concept]),
+      r_low: span(arrays.r_low?.[concept], arrays.r_high?.[concept]),
       class: this.catalogue.classes[arrays.class?.[concept]] ?? "–",
     };
     const cells = COLUMNS.map(({ key, format }) =>

@@ -18,7 +18,17 @@ QUICK = {"resamples": 40, "reruns": 4, "splits": 4, "count_control_draws": 2, "g
 _OFFLINE = ("quic", "background-networking", "component-update", "sync")
 
 
-def published(output, population, samples, *, places=None, saes=("sae",), more=None, **settings):
+def published(
+    output,
+    population,
+    samples,
+    *,
+    places=None,
+    saes=("sae",),
+    more=None,
+    provenance=None,
+    **settings,
+):
     """`places` has sets' `group` and `step`, and `more` has further tables' rows."""
     settings = {"analysis": QUICK} | settings
     folder, study, dictionary = synthetic.stored_study(output, population, samples, **settings)
@@ -36,7 +46,9 @@ def published(output, population, samples, *, places=None, saes=("sae",), more=N
     dictionaries = {sae: replace(dictionary, name=sae) for sae in saes}
     publish(
         folder,
-        Manifest("1", described, study.reference, study.held_out_set, dictionaries, {}),
+        Manifest(
+            "1", described, study.reference, study.held_out_set, dictionaries, provenance or {}
+        ),
         tables,
     )
     return Run(output)

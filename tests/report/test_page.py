@@ -154,6 +154,15 @@ def test_neighbours_are_the_nearest_directions_of_the_family(study):
     assert neighbours_of(results)[0][RAISED].tolist() == expected
 
 
+def test_concepts_link_to_neuronpedia_where_saelens_knows_the_id(tmp_path, study):
+    population = synthetic.Population(16)
+    sae = {"name": "gpt2-small-res-jb:blocks.6.hook_resid_pre", "folder": None}
+    provenance = {"dictionaries": {"sae": {"sae": sae}}}
+    run = published(tmp_path, population, {"a": population.draw(30, 0)}, provenance=provenance)
+    assert '"neuronpedia": "https://neuronpedia.org/gpt2-small/6-res-jb"' in page_of(run)
+    assert '"neuronpedia": null' in page_of(study)
+
+
 def test_the_report_is_written_to_any_url(tmp_path):
     population = synthetic.Population(16)
     run = published(f"memory://{tmp_path.name}", population, {"a": population.draw(30, 0)})
