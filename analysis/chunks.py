@@ -1,6 +1,6 @@
 """A row group of records, in the forms in which it is summed."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from chiscope.analysis.arrays import Floats, Ints
+from chiscope.store.folds import matrix_of
 from chiscope.store.records import firings_of
 
 COLUMNS = ["sinks", "window_tokens", "window_entries", "concept", "mean"]
@@ -51,10 +52,24 @@ class Chunk:
         shape = (len(self.documents), self._layout.width)
         return np.asarray(sparse.csr_array(arrays, shape=shape).toarray())  # windows add up
 
+    @cached_property
+    def firing(self) -> Floats:
+        """1 where a concept fires: [document, concept]."""
+        return np.sign(self.coverage)
+
+    def second_moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Σ s·t and Σ s² under each row of weights, where t is a document's total."""
+        coverage = self.coverage
+        return (weights * coverage.sum(axis=1)) @ coverage, weights @ np.square(coverage)
+
     def window(self, index: int) -> tuple[Ints, sparse.csr_array]:
         """The documents that reach a position window, and their s within it."""
         reach = self._firings.windows > index
         return self.documents[reach], self._by_window[self._first_window[:-1][reach] + index]
+
+    def window_firing(self, index: int) -> Ints:
+        """Per concept: the documents in which it fires within a position window."""
+        return np.bincount(self.window(index)[1].indices, minlength=self._layout.width)
 
     @cached_property
     def peaks(self) -> list[Peaks]:
@@ -84,3 +99,21 @@ class Chunk:
         parts = np.repeat(shares, firings.window_entries)
         parts *= firings.mean
         return parts
+
+
+class FoldedChunk(Chunk):
+    """Cells of folded documents, whose sums were taken when they were captured."""
+
+    def __init__(self, cells: pa.Table, documents: Ints, layout: Layout) -> None:
+        self.documents, self.peaks = documents, []
+        self._stored = partial(matrix_of, cells, layout.width)
+        self.coverage, self.firing = (self._stored(name).toarray() for name in ("total", "firing"))
+
+    def second_moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        return weights @ self._stored("cross"), weights @ self._stored("square")
+
+    def window(self, index: int) -> tuple[Ints, sparse.csr_array]:
+        return self.documents, self._stored("total", index)
+
+    def window_firing(self, index: int) -> Ints:
+        return np.asarray(self._stored("firing", index).sum(axis=0), np.int64)

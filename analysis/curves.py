@@ -55,7 +55,9 @@ def histograms(series: dict[str, Floats]) -> dict[str, Histogram]:
     """Counts in 80 equal bins that all of the series share."""
     edges = np.histogram_bin_edges(np.concatenate(list(series.values())), _BINS)
     return {
-        name: Histogram(edges[:-1], edges[1:], np.histogram(values, _BINS, edges[[0, -1]])[0])
+        name: Histogram(
+            edges[:-1], edges[1:], np.histogram(values, _BINS, (edges[0], edges[-1]))[0]
+        )
         for name, values in series.items()
     }
 

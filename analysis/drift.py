@@ -44,11 +44,11 @@ def drift_table(
     (reference, _), (reference8, _) = halves.pop(study.reference)
     rows = []
     for name, ((own, documents), (own8, _)) in halves.items():
-        used = (np.concatenate([own, own8, reference, reference8]) > 0).all(0)
+        used = np.asarray((np.concatenate([own, own8, reference, reference8]) > 0).all(0))
         row: dict[str, object] = {"set": name, "documents": documents, "concepts": used.sum()}
         if used.any():
             change, reference_change = (
-                _ln_shares(rounded.sum(0), used) - _ln_shares(exact.sum(0), used)
+                np.subtract(_ln_shares(rounded.sum(0), used), _ln_shares(exact.sum(0), used))
                 for exact, rounded in ((own, own8), (reference, reference8))
             )
             noise = sum(
@@ -76,4 +76,4 @@ def _halves(folder: Folder, stored: StoredSet, width: int) -> tuple[NDArray[np.f
 
 def _ln_shares(sums: NDArray[np.float64], used: NDArray[np.bool_]) -> NDArray[np.float64]:
     """ln χ of the used concepts, up to a constant."""
-    return np.log(sums[..., used] / sums.sum(-1, keepdims=True))  # type: ignore[no-any-return]
+    return np.asarray(np.log(sums[..., used] / sums.sum(-1, keepdims=True)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from chiscope.analysis.arrays import Floats, Ints, generator
+from chiscope.analysis.arrays import Floats, Ints, generator, ratio
 
 _DIMENSIONS = 768
 """Wider directions are projected to this many, which moves a cosine by about 0.03."""
@@ -78,7 +78,7 @@ def _membership(cluster: Ints) -> sparse.csr_array:
 
 
 def _unit(rows: Floats) -> Floats:
-    return np.divide(rows, np.maximum(np.sqrt(np.vecdot(rows, rows)), 1e-12)[:, None])
+    return ratio(rows, np.maximum(np.sqrt(np.vecdot(rows, rows)), 1e-12)[:, None])
 
 
 def _slices(rows: Floats) -> list[Floats]:

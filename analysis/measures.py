@@ -87,16 +87,18 @@ class Measurer:
         """Without a `reference`, the set is the reference."""
         name, units, layout = documents.name, documents.units, self.layout
         everything = Selection.of(name, documents.everything)
-        windows = [Selection.of(name, mask, i) for i, mask in enumerate(documents.in_window)]
+        windows = [
+            Selection.of(name, inside > 0, i) for i, inside in enumerate(documents.in_window)
+        ]
         group = units.groups(documents.everything, self.settings.groups)
         totals = Totals([*wanted.totals, *windows], layout)
-        moment_sums = MomentSums([everything, *wanted.moments], units, layout)
+        moment_sums = MomentSums([everything, *wanted.moments], documents, layout)
         questions: dict[Hashable, Question] = {
             "totals": Question(totals),
             "moments": Question(moment_sums),
             "windows": Question(WindowFirings(len(windows), layout)),
             "peaks": Question(PeakSample(units, layout), common_tokens),
-            **self._of_groups(everything, wanted, group),
+            **self._of_groups(everything, wanted, group, documents.size),
         }
         if reference:
             questions |= self._resampling(documents, wanted.resampled, reference)
@@ -117,13 +119,18 @@ class Measurer:
             if of_units := answers.get(("clusters", each)):
                 moments[each] = Moments(*of_units)._replace(firing_documents=plain.firing_documents)
             sums[each] = plain.total
-        firing, halves = moments[everything].firing_documents, np.bincount(group % 2, minlength=2)
+        firing, halves = (
+            moments[everything].firing_documents,
+            np.bincount(group % 2, documents.size, minlength=2),
+        )
         return Measured(
             documents=documents,
-            coverage=Coverage(chi_of(sums[everything]), firing, len(documents)),
+            coverage=Coverage(chi_of(sums[everything]), firing, documents.count),
             windows=[
-                Coverage(chi_of(sums[each]), fired, each.documents)
-                for each, fired in zip(windows, answers["windows"][0], strict=True)
+                Coverage(chi_of(sums[each]), fired, int(inside.sum()))
+                for each, fired, inside in zip(
+                    windows, answers["windows"][0], documents.in_window, strict=True
+                )
             ],
             totals=sums,
             moments=moments,
@@ -139,9 +146,9 @@ class Measurer:
         )
 
     def _of_groups(
-        self, everything: Selection, wanted: Wanted, group: Ints
+        self, everything: Selection, wanted: Wanted, group: Ints, size: Ints
     ) -> dict[Hashable, Question]:
-        settings, firings = self.settings, GroupFirings(group, self.layout)
+        settings, firings = self.settings, GroupFirings(group, size, self.layout)
         listed = GroupSums(wanted.rerun, group, self.layout)
         draws = (settings.rerun_share, settings.reruns, self.seed, everything.set)
         questions: dict[Hashable, Question] = {

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from chiscope.analysis.arrays import Ints
-from chiscope.analysis.chunks import COLUMNS, PEAK_COLUMNS, Chunk, Layout
+from chiscope.analysis.chunks import COLUMNS, PEAK_COLUMNS, Chunk, FoldedChunk, Layout
 from chiscope.analysis.documents import SCANNED, Documents, scan_part
 from chiscope.analysis.tallies import Sums, Tally
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
+from chiscope.store.folds import folds_file
 from chiscope.store.sets import Part, StoredSet, read_rows
 from chiscope.store.sums import SUMS, read_sums, sums_file, write_sums
 
@@ -107,7 +108,7 @@ _Piece = list[tuple[Part, Ints, Ints]]
 def _pieces(documents: Documents, workers: int) -> list[_Piece]:
     """Equal runs of documents, as many as make summing and merging take about equally long."""
     count = min(workers, math.ceil(math.sqrt(len(documents) / _DOCUMENTS_PER_MERGE)))
-    pieces = []
+    pieces: list[_Piece] = []
     for run in np.array_split(np.arange(len(documents), dtype=np.int32), count):
         by_part = np.split(run, np.flatnonzero(np.diff(documents.part[run])) + 1)
         parts = [documents.stored.parts[documents.part[places[0]]] for places in by_part]
@@ -134,10 +135,20 @@ def _scan_parts(
 def _sum_parts(folder: Folder, tallies: list[Tally], layout: Layout, piece: _Piece) -> list[Sums]:
     columns = COLUMNS + PEAK_COLUMNS if any(tally.needs_peaks for tally in tallies) else COLUMNS
     sums = [tally.start() for tally in tallies]
-    for part, rows, places in piece:
-        for records in read_rows(folder, part, rows.astype(np.int64), columns):
-            chunk = Chunk(records, places[: len(records)], layout)
-            places = places[len(records) :]
+    for each in piece:
+        for chunk in _chunks(folder, *each, columns, layout):
             for tally, into in zip(tallies, sums, strict=True):
                 tally.add(into, chunk)
     return sums
+
+
+def _chunks(
+    folder: Folder, part: Part, rows: Ints, places: Ints, columns: list[str], layout: Layout
+) -> Iterator[Chunk]:
+    if cells := np.count_nonzero(rows < 0):
+        stored = folder.read_parquet(folds_file(part.records))
+        yield FoldedChunk(stored.take(rows[:cells] + len(stored)), places[:cells], layout)
+    places = places[cells:]
+    for records in read_rows(folder, part, rows[cells:].astype(np.int64), columns):
+        yield Chunk(records, places[: len(records)], layout)
+        places = places[len(records) :]

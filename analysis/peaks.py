@@ -33,7 +33,7 @@ class PeakSample(Tally):
         return np.full(self.shape, _NOTHING)
 
     def add(self, sums: Sums, chunk: Chunk) -> None:
-        for place, peaks in zip(self._place[chunk.documents], chunk.peaks, strict=True):
+        for place, peaks in zip(self._place[chunk.documents], chunk.peaks, strict=False):
             np.minimum.at(sums[place % SAMPLE], peaks.concept, (place << 32) + peaks.token)
 
     def merge(self, sums: Sums, other: Sums) -> None:

@@ -37,7 +37,7 @@ class Shape(NamedTuple):
 def slope_concepts(reference: Coverage, matched: int, settings: Analysis) -> Mask:
     """χ_reference ≥ e⁻⁵, and firing in at least 40 · n_reference / n_matched of its documents."""
     frequent = reference.firing * matched >= settings.min_firing * reference.documents
-    return frequent & (reference.chi >= np.exp(settings.log_chi_floor))
+    return np.asarray(frequent & (reference.chi >= np.exp(settings.log_chi_floor)))
 
 
 def has_slope(reference: Floats, concepts: Mask) -> bool:

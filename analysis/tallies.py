@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from chiscope.analysis.arrays import Floats, Ints, Mask
 from chiscope.analysis.chunks import Chunk, Layout
+from chiscope.analysis.documents import Documents
 from chiscope.analysis.selections import Selection
 from chiscope.analysis.shifts import Moments
-from chiscope.analysis.units import Units
 
 Sums = NDArray[Any]
 
@@ -69,7 +69,7 @@ class WindowFirings(Tally):
 
     def add(self, sums: Sums, chunk: Chunk) -> None:
         for window, counts in enumerate(sums):
-            counts += np.bincount(chunk.window(window)[1].indices, minlength=len(counts))
+            counts += chunk.window_firing(window)
 
 
 class MomentSums(Tally):
@@ -79,31 +79,31 @@ class MomentSums(Tally):
     unit's square, which is exact. Units of different texts need `GroupSums` instead.
     """
 
-    def __init__(self, selections: Sequence[Selection], units: Units, layout: Layout) -> None:
+    def __init__(
+        self, selections: Sequence[Selection], documents: Documents, layout: Layout
+    ) -> None:
         self.selections = list(dict.fromkeys(selections))
         self.shape = (5, len(self.selections), layout.width)
-        self._unit = units.of_document
+        self._unit = documents.units.of_document
+        self._folded = [(documents.size - 1)[s.weights > 0].sum() for s in self.selections]
         self._copies = [
             np.bincount(self._unit, s.weights).astype(np.int32) for s in self.selections
         ]
 
     def add(self, sums: Sums, chunk: Chunk) -> None:
-        coverage = chunk.coverage
         chosen = _rows([selection.weights for selection in self.selections], chunk.documents)
         copies = chosen * _rows(self._copies, self._unit[chunk.documents])
-        sums[:2] += _product([chosen, copies * coverage.sum(axis=1)], coverage)
-        sums[2] += copies @ np.square(coverage)
-        sums[3:] += _product([chosen / np.maximum(copies, 1), chosen], np.sign(coverage))
+        sums[0] += chosen @ chunk.coverage
+        sums[1:3] += chunk.second_moments(copies)
+        sums[3:] += _product([chosen / np.maximum(copies, 1), chosen], chunk.firing)
 
     def moments(self, sums: Sums) -> dict[Selection, Moments]:
-        return {
-            selection: Moments(
-                total, cross, square, units.round(), firing, np.count_nonzero(copies)
-            )
-            for selection, copies, (total, cross, square, units, firing) in zip(
-                self.selections, self._copies, sums.swapaxes(0, 1), strict=True
-            )
-        }
+        moments = {}
+        for index, selection in enumerate(self.selections):
+            total, cross, square, units, firing = sums[:, index]
+            count = np.count_nonzero(self._copies[index]) + self._folded[index]
+            moments[selection] = Moments(total, cross, square, units.round(), firing, count)
+        return moments
 
 
 class GroupSums(Tally):
@@ -124,14 +124,14 @@ class GroupSums(Tally):
 class GroupFirings(Tally):
     """The documents of each resampling group in which a concept fires: [group, concept]."""
 
-    def __init__(self, group: Ints, layout: Layout) -> None:
+    def __init__(self, group: Ints, size: Ints, layout: Layout) -> None:
         self._group = group
         self.shape = (int(group.max()) + 1, layout.width)
-        self.dtype = np.min_scalar_type(np.bincount(group).max()).type
+        self.dtype = np.min_scalar_type(int(np.bincount(group, size).max())).type
 
     def add(self, sums: Sums, chunk: Chunk) -> None:
-        for group, coverage in zip(self._group[chunk.documents], chunk.coverage, strict=True):
-            sums[group] += coverage > 0
+        for group, firing in zip(self._group[chunk.documents], chunk.firing, strict=True):
+            sums[group] += firing.astype(self.dtype)
 
 
 def _rows(arrays: Sequence[Floats | Ints | Mask], columns: Ints) -> Floats:

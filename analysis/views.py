@@ -96,7 +96,7 @@ class Planner:
 
     def _plan_window(self, name: str, window: int, plan: Plan) -> None:
         def inside(documents: Documents) -> Mask:
-            return np.asarray(documents.in_window[window])
+            return documents.in_window.take(window, axis=0) > 0
 
         masks = self._kept(name, inside)
         if reason := self._too_small(name, masks):
@@ -158,7 +158,8 @@ class Planner:
         # Beside the whole reference, a set of short documents would keep every shift that
         # shortness causes. So the reference is weighted to the same mix of lengths.
         wanted = np.bincount(self._sets[name].length_bin[mask], minlength=bins)
-        present = np.bincount(self._sets[self._study.reference].length_bin, minlength=bins)
+        reference = self._sets[self._study.reference]
+        present = np.bincount(reference.length_bin, reference.size, minlength=bins)
         return Sides(own, counted, tuple(wanted / np.maximum(present, 1)))
 
 

@@ -63,7 +63,7 @@ def _attend(
             window_size_right=0 if window else None,
         )[0]
         return flash.contiguous()
-    output = _output_like(query, key, value)
+    output: Tensor = _output_like(query, key, value)
     for start, stop in pairwise(bounds.tolist()):
         mask = None
         if window and window < stop - start:

@@ -12,6 +12,7 @@ from torch import Tensor
 from chiscope.capture.batches import Batch
 from chiscope.capture.devices import fast_dtypes, free_bytes, hardware
 from chiscope.capture.encoders import FAST_ARCHITECTURES, FastEncoder
+from chiscope.capture.fit import fit_of
 from chiscope.capture.forward import Forward, Tapped
 from chiscope.capture.hooks import Tap
 from chiscope.capture.recorder import Recorder
@@ -23,9 +24,6 @@ from chiscope.configs.bundled import calibration_texts
 from chiscope.configs.errors import UserError
 from chiscope.store.hashing import fingerprint
 from chiscope.store.pretrained import load_model, positions
-
-_SINK_RATIO = 5
-"""Sinks are left out of the fit whatever the study counts: they would be all of the variance."""
 
 _ROUNDING = 2e-3
 """The largest relative error that another order of float32 operations explains."""
@@ -91,8 +89,6 @@ def calibrate(request: Request, device: torch.device) -> Calibrated:
             f"The SAE {request.sae.name} reads vectors of width {sae.cfg.d_in}, but "
             f"{request.model.name} has {values.shape[1]} at {sae.cfg.metadata.hook_name}."
         )
-    counted = torch.tensor(batch.positions() >= batch.prefix)
-    counted &= norms <= _SINK_RATIO * norms.median()
     documents = [document[None] for document in values.split(batch.lengths.tolist())]
     latents = torch.cat([sae.encode(document)[0] for document in documents])
     if (latents < 0).any():
@@ -100,8 +96,7 @@ def calibrate(request: Request, device: torch.device) -> Calibrated:
             f"The SAE {request.sae.name} has negative activations. χ is a share of all activation, "
             "so it has no meaning for them."
         )
-    residual = (values - torch.cat([sae(document)[0] for document in documents]))[counted]
-    variance = values[counted].var(0, correction=0).sum()
+    fit = fit_of(sae, batch, values, norms, float(norms.median()))
 
     layout = _fastest_layout(trial, plain)
     dtype, error = _fastest_dtype(trial, plain, layout, request.precision)
@@ -112,8 +107,8 @@ def calibrate(request: Request, device: torch.device) -> Calibrated:
         width=latents.shape[1],
         fast_encoder=_fast_encoder_agrees(sae, batch, plain.tapped, latents, device),
         median_norm=float(norms.median()),
-        l0=float((latents[counted] > 0).sum(1).float().mean()),
-        explained_variance=float(1 - residual.square().sum(1).mean() / variance),
+        l0=fit.l0,
+        explained_variance=fit.explained_variance,
         error=error,
         tokenizer=fingerprint(tokenizer_json),
         text_tokens=len(tokenizer.backend.encode(whole_text, add_special_tokens=False)),

@@ -108,5 +108,5 @@ def merge_ranges(ranges: Sequence[Firings]) -> Firings:
         name: np.concatenate([getattr(part, name) for part in ranges])[order]
         for name in ("concept", "mean", "peak", "position")
     }
-    entries = np.sum([part.window_entries for part in ranges], axis=0, dtype=np.int32)
+    entries = np.bincount(owners, minlength=len(segments)).astype(np.int32)
     return ranges[0]._replace(window_entries=entries, **merged)

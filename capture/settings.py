@@ -5,6 +5,7 @@ from typing import Literal
 
 from chiscope.configs.errors import UserError
 from chiscope.store.checkpoints import ModelRef, SaeRef
+from chiscope.store.folds import Keep
 from chiscope.store.hashing import fingerprint
 from chiscope.store.sets import HeldOutShare
 
@@ -117,8 +118,8 @@ class Pass:
     nll: bool = True
     """Whether any document needs the blocks past the last hook."""
 
-    def records_folder(self, dictionary: Dictionary) -> str:
-        settings = (dictionary.sae.identity, self.window, self.sink_ratio)
+    def records_folder(self, dictionary: Dictionary, keep: Keep | None = None) -> str:
+        settings = (dictionary.sae.identity, self.window, self.sink_ratio, keep)
         return f"records/{fingerprint(self._model_settings(), settings)}"
 
     def nll_folder(self, share: HeldOutShare | None) -> str:
@@ -141,6 +142,18 @@ class CaptureJob:
     nll_share: HeldOutShare | None
     """The documents that need NLL, if not all do."""
     set: str
+    keep: Keep | None = None
+
+
+@dataclass(frozen=True)
+class FitJob:
+    """A sample of a set on which to measure an SAE's fit."""
+
+    file: str
+    set: str
+    dictionary: Dictionary
+    texts: tuple[tuple[str, int], ...]
+    """Text shards, each with how many of its first documents are taken."""
 
 
 class DoesNotFit(Exception):

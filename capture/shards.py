@@ -15,6 +15,7 @@ from chiscope.capture.settings import CaptureJob, Pass
 from chiscope.capture.tokens import DocumentTokenizer, Tokens
 from chiscope.configs.errors import UserError
 from chiscope.store.folder import Folder
+from chiscope.store.folds import write_kept
 from chiscope.store.records import Firings, records_table, text_hashes, write_records
 from chiscope.store.sets import HeldOutShare
 
@@ -35,12 +36,16 @@ class ShardCapture:
 
     def store(self, folder: Folder, job: CaptureJob) -> None:
         columns = ["index", "id", "text", "source", "cluster", "score", "cut_off"]
-        texts = folder.read_parquet(job.texts, columns)
+        texts = folder.read_parquet(job.texts, columns)[: job.documents]
         wanted = (job.nll_share or True) if job.nll else False
         records, nll = self.capture(texts, wanted, only_nll=not any(job.records))
-        for index, name in enumerate(job.records):
-            if name:
-                write_records(folder, name, records[index])
+        for name, table, dictionary in zip(
+            job.records, records, self.plan.dictionaries, strict=True
+        ):
+            if name and job.keep:
+                write_kept(folder, name, table, job.keep, dictionary.calibration.width)
+            elif name:
+                write_records(folder, name, table)
         if job.nll:
             folder.write_parquet(job.nll, nll, once=True)
 
@@ -58,7 +63,7 @@ class ShardCapture:
             scored = nll & (lengths > 1)
         rest = ~scored & (lengths > 0) & (not only_nll)
         with self._device:
-            done = self._run(tokens, {True: np.flatnonzero(scored), False: np.flatnonzero(rest)})
+            done = self.run(tokens, {True: np.flatnonzero(scored), False: np.flatnonzero(rest)})
         empty = np.flatnonzero(lengths == 0)
         done.append((empty, Captured([_nothing(len(empty))] * len(self.plan.dictionaries), None)))
 
@@ -74,7 +79,7 @@ class ShardCapture:
         measured = pa.table({"index": texts["index"], "nll": means}).filter(scored)
         return Tables([pa.concat_tables(tables) for tables in records], measured)
 
-    def _run(
+    def run(
         self, tokens: Sequence[Tokens], rows_by_nll: dict[bool, np.ndarray]
     ) -> list[tuple[np.ndarray, Captured]]:
         """Each batch's rows and result. Running out of memory halves the batches, for good."""

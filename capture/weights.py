@@ -26,7 +26,7 @@ def skeleton(ref: ModelRef) -> Any:
 def blocks_path(model: Any) -> str:
     """Where the list of blocks is, such as `model.layers`: the largest list of the right length."""
     count = model.config.get_text_config().num_hidden_layers
-    lists = {
+    lists: dict[str, int] = {
         name: sum(weight.numel() for weight in module.parameters())
         for name, module in model.named_modules()
         if isinstance(module, nn.ModuleList) and len(module) == count

@@ -1,7 +1,7 @@
 """Progress bars on a terminal, and a line now and then in a log."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -9,6 +9,8 @@ import rich.progress
 from rich.text import Text
 
 from chiscope.cli.console import errors
+from chiscope.cli.overview import print_outlook
+from chiscope.cluster.outlook import Outlook
 from chiscope.cluster.progress import Advance, Progress
 
 _LOG_SECONDS = 20
@@ -41,6 +43,9 @@ class Bars(Progress):
                 self.note(f"{title}...")
             yield advance
             self.note(f"{title}: {_figures(bar.tasks[0], done=True)}")
+
+    def planned(self, sets: Mapping[str, Outlook]) -> None:
+        print_outlook(sets, errors)
 
     def note(self, message: str) -> None:
         errors.print(message)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from chiscope.cli.console import console, errors
+from chiscope.cli.show import show
 from chiscope.configs.errors import UserError
 from chiscope.configs.loading import load_study
 from chiscope.configs.version import VERSION
@@ -52,12 +53,36 @@ def run(study: StudyName, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def plan(study: StudyName, overrides: Overrides = None) -> None:
+    """Check a study, and show what is stored of it and what is left. It writes nothing."""
+    settings = load_study(study, overrides or [])
+    from chiscope.cli.overview import print_outlook
+    from chiscope.cluster.outlook import outlook
+    from chiscope.cluster.plan import Plan
+
+    print_outlook(outlook(Plan(settings)))
+
+
+@app.command()
+def status(output: OutputUrl) -> None:
+    """Show how far a run is, during it or after it, from storage alone."""
+    from chiscope.cli.overview import print_status
+    from chiscope.store.folder import Folder
+    from chiscope.store.status import read_status
+
+    print_status(*read_status(Folder(output)))
+
+
+@app.command()
 def report(output: OutputUrl) -> None:
     """Build a finished run's report again, from its tables alone."""
     from chiscope.report.page import write_report
     from chiscope.store import Run
 
     console.print(write_report(Run(output)))
+
+
+app.command()(show)
 
 
 def main() -> None:

@@ -4,9 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 import pyarrow.compute as pc
-from rich.table import Table
 
-from chiscope.cli.console import console
+from chiscope.cli.console import console, plain_table
 from chiscope.store import Run
 from chiscope.store.results import REPORT
 
@@ -33,7 +32,7 @@ def _rows(run: Run, table: str, **allowed: list[Any]) -> list[dict[str, Any]]:
 
 def _print_sets(run: Run, dictionary: str) -> None:
     summary = {r["set"]: r for r in _rows(run, "summary", dictionary=[dictionary], view=["all"])}
-    table = _table("set", "documents", "empty", "short", "moved up", "down", "excess sd")
+    table = plain_table("set", "documents", "empty", "short", "moved up", "down", "excess sd")
     for counts in _rows(run, "sets", dictionary=[dictionary]):
         row = counts | {k: v for k, v in summary.get(counts["set"], {}).items() if k not in _COUNTS}
         figures = [row.get(key) for key in (*_COUNTS, "moved_over", "moved_under")]
@@ -55,7 +54,7 @@ def _print_moved(run: Run, dictionary: str) -> None:
     for row in _rows(run, "peak_tokens", dictionary=[dictionary], concept=concepts):
         tokens[row["set"], row["concept"]].append(repr(row["token"]))  # no control characters
     for name in dict.fromkeys(row["set"] for row in moved):
-        table = _table("concept", "r (95% interval)")
+        table = plain_table("concept", "r (95% interval)")
         table.add_column("peak tokens", no_wrap=True)
         for row in (row for row in moved if row["set"] == name):
             label = tokens[name if row["list"] == "moved_over" else reference, row["concept"]]
@@ -74,13 +73,6 @@ def _print_omissions(run: Run, dictionary: str) -> None:
     for name, (first, *others) in statistics.items():
         more = f" ({len(others)} more)" if others else ""
         console.print(f"  {name}, {first['statistic']}: {first['reason']}{more}")
-
-
-def _table(*columns: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for name in columns:
-        table.add_column(name, justify="left" if name == "set" else "right", overflow="fold")
-    return table
 
 
 def _interval(value: float | None, low: float | None, high: float | None) -> str:

@@ -72,10 +72,10 @@ class Machines:
             return Shape(resources, None, settings.max_replicas or most, 4, needs_cuda, members)
         self.require({"CPU": 1})
         cores = [int(node["CPU"]) for node in _nodes() if node.get("CPU")]
-        replicas = settings.max_replicas or len(cores)
-        per_machine = math.ceil(replicas * actors / len(cores))
+        replicas = settings.max_replicas or (_UNBOUNDED_REPLICAS if autoscales() else len(cores))
+        per_machine = actors if autoscales() else math.ceil(replicas * actors / len(cores))
         # One CPU of each machine is left unreserved, so that Ray Data's tasks can always run.
-        reserved = max(min(cores) - 1, 0.5) / per_machine
+        reserved = max(min(cores) - 1, 0.75) / per_machine
         resources = {"CPU": math.floor(reserved) or math.floor(reserved * 1000) / 1000}
         return Shape(resources, max(1, min(cores) // per_machine), replicas, 2, members=members)
 

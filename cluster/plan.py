@@ -1,16 +1,25 @@
 """What a study needs, what of it is stored, and so what is left. It needs storage, but not Ray."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
 from tokenizers import Tokenizer
 
-from chiscope.capture.settings import Calibration, CaptureJob, Dictionary, Mode, Pass, Request
+from chiscope.capture.settings import (
+    Calibration,
+    CaptureJob,
+    Dictionary,
+    FitJob,
+    Mode,
+    Pass,
+    Request,
+)
 from chiscope.cluster.inputs import Inputs
 from chiscope.configs.sets import RolloutSet
 from chiscope.configs.study import HELD_OUT, Study
@@ -18,12 +27,18 @@ from chiscope.rollouts.settings import Rollouts
 from chiscope.store.corpus.sampling import NotSurveyed, Piece, gather
 from chiscope.store.corpus.streams import SURVEYS, Stream, Survey
 from chiscope.store.dictionaries import StoredDictionary
+from chiscope.store.folds import Keep, folds_file
+from chiscope.store.hashing import fingerprint
 from chiscope.store.sets import HeldOutShare, Part, StoredSet
 from chiscope.store.shards import Shard, StoredShards
+from chiscope.store.status import SetLayout
 from chiscope.store.texts import TEXTS
 
 _DRIFT_DOCUMENTS = 500
-_STORED = ("calibrations", SURVEYS, TEXTS, "records", "nll")
+_FIT_SHARDS = 8
+_FIT_TOKENS = {"cpu": 1024, "cuda": 32_768}
+STORED = ("fits", "nll", "records", "folds", SURVEYS, TEXTS, "calibrations")
+"""Each is listed before what it is made from, since another driver may be adding to both."""
 
 
 class Slice(NamedTuple):
@@ -31,6 +46,21 @@ class Slice(NamedTuple):
 
     shard: Shard
     stop: int
+
+
+class _Place(NamedTuple):
+    """Where one pass stores one set."""
+
+    records: list[str]
+    """A folder per dictionary."""
+    nll: list[str]
+    """Folders that would do. New files go to the last."""
+    share: HeldOutShare | None
+    keep: Keep | None
+
+    def captured(self, shard: Shard, stop: int) -> Shard:
+        """Sums cannot be cut short afterwards, so they hold no document past the set's last."""
+        return replace(shard, stop=min(shard.stop, stop)) if self.keep else shard
 
 
 class Plan:
@@ -49,7 +79,8 @@ class Plan:
         self.refresh()
 
     def refresh(self) -> None:
-        self.stored = {name for folder in _STORED for name in self.folder.names(folder)}
+        self.stored = {n: size for each in STORED for n, size in self.folder.sizes(each).items()}
+        self.slices = cache(self._slices)
         self.texts = StoredShards(name for name in self.stored if name.startswith(TEXTS))
 
     def uncalibrated(self) -> list[Request]:
@@ -62,9 +93,14 @@ class Plan:
     @property
     def first(self) -> Calibration:
         """For what all dictionaries have in common: the tokenizer and `max_tokens`."""
-        return self.calibration(next(iter(self.inputs.requests.values())).file)
+        files = (each.file for each in self.inputs.requests.values())
+        return self.calibration(next(file for file in files if file in self.stored))
 
-    @property
+    def is_calibrated_once(self) -> bool:
+        """Whether `first` is known, and with it all about texts."""
+        return len(self.uncalibrated()) < len(self.inputs.requests)
+
+    @cached_property
     def shard_size(self) -> int:
         """Documents per new shard: some tens of seconds of work."""
         on_cpu = max(16, min(256, 2**15 // self.first.mode.max_tokens))
@@ -100,7 +136,7 @@ class Plan:
     def unsampled(self, name: str) -> list[Shard]:
         return [shard for shard, _ in self.slices(name) if shard not in self.texts]
 
-    def slices(self, name: str) -> list[Slice]:
+    def _slices(self, name: str) -> list[Slice]:
         """A set's text shards."""
         if name in self.inputs.generators:
             rollouts = self.rollouts(name)
@@ -112,37 +148,81 @@ class Plan:
             Slice(s, piece.documents) for piece in self.pieces(name) for s in self._cover(piece)
         ]
 
-    def uncaptured(self) -> list[tuple[Pass, list[CaptureJob]]]:
+    def orphans(self) -> list[str]:
+        """What was made from rollouts that are gone. Sampling them again may give other texts."""
+        lost = {s.file("") for name in self.inputs.generators for s in self.unsampled(name)}
+        made = (name for name in self.stored if name.startswith(("records/", "nll/")))
+        return [name for name in made if lost and Shard.of_file(name).file("") in lost]
+
+    def uncaptured(self, names: Sequence[str] = ()) -> list[tuple[Pass, list[CaptureJob]]]:
         """Each pass that has work left, cut down to the SAEs and blocks which that work needs."""
         work = []
         for plan, is_sample in self._passes():
-            jobs: dict[tuple[str, str | None], CaptureJob] = {}
-            for name in self.study.sets:
-                for shard, _ in self._sample(name) if is_sample else self.slices(name):
-                    job = self._job(plan, name, shard)
+            jobs: dict[tuple[object, ...], CaptureJob] = {}
+            for name in names or self.study.sets:
+                place = self._place(plan, name)
+                for each in self._sample(name) if is_sample else self.slices(name):
+                    job = self._job(place, name, *each)
                     if job.nll or any(job.records):
-                        jobs.setdefault((job.texts, job.nll), job)
+                        jobs.setdefault((job.texts, job.nll, job.keep), job)
             if jobs:
                 work.append(_trimmed(plan, list(jobs.values())))
         return work
+
+    def fit_job(self, dictionary: str, name: str) -> FitJob:
+        """The first documents of a few shards from all over the set."""
+        own, slices = self.dictionaries()[dictionary], self.slices(name)
+        slices = slices[:: -(-len(slices) // _FIT_SHARDS)]
+        wanted = max(_FIT_SHARDS, _FIT_TOKENS[self.first.device] // self.first.mode.max_tokens)
+        each = -(-wanted // len(slices))
+        texts = tuple((s.file(TEXTS), min(each, stop - s.start)) for s, stop in slices)
+        request = self.inputs.requests[dictionary].file
+        return FitJob(f"fits/{fingerprint(request, texts)}.json", name, own, texts)
+
+    def unfitted(self) -> list[FitJob]:
+        jobs = (self.fit_job(d, name) for d in self.inputs.requests for name in self.study.sets)
+        return [job for job in jobs if job.file not in self.stored]
+
+    def bind_kept_share(self) -> None:
+        """The first run fixes the share that `keep` stands for, so a corpus can grow afterwards."""
+        if self.study.keep and self._kept_file not in self.stored:
+            self.folder.write_json(self._kept_file, {"share": self._kept_share()}, once=True)
+            self.refresh()
+
+    def layout(self) -> dict[str, SetLayout]:
+        sets = {}
+        for name in self.study.sets:
+            try:
+                streams = {shard.stream: stop for shard, stop in self.slices(name)}
+                passes = [
+                    self._place(each, name) for each, is_sample in self._passes() if not is_sample
+                ]
+            except NotSurveyed:
+                streams, passes = None, []
+            folders = [folder for place in passes for folder in place.records]
+            sets[name] = SetLayout(streams, folders, self.study.min_tokens)
+        return sets
+
+    def set_named_in(self, message: str) -> str | None:
+        """The set that an error is about, by its name or by one of its files."""
+        for name in self.study.sets:
+            if re.search(rf"(\bof |sets\.){re.escape(name)}(?![\w-])", message):
+                return name
+        for name, corpus in self.inputs.corpora.items():
+            if any(f.url in message for each in corpus.samplers.values() for f in each.files):
+                return name
+        return None
 
     def stored_dictionary(self, name: str, *, in_16_bits: bool = False) -> StoredDictionary:
         """Where a dictionary's records are. For float8, `in_16_bits` gives its sample without."""
         dictionary, study = self.dictionaries()[name], self.study
         mode = dictionary.calibration.mode
         plan = self._pass(replace(mode, float8=mode.float8 and not in_16_bits), [dictionary])
-        sets = {}
+        plan, sets = replace(plan, nll=not in_16_bits), {}
         for set_name in study.sets:
             slices = self._sample(set_name) if in_16_bits else self.slices(set_name)
-            parts = tuple(
-                Part(
-                    shard.file(TEXTS),
-                    shard.file(plan.records_folder(dictionary)),
-                    None if in_16_bits else self._nll_file(plan, set_name, shard),
-                    stop,
-                )
-                for shard, stop in slices
-            )
+            place = self._place(plan, set_name)
+            parts = tuple(self._part(place, *each) for each in slices)
             is_sampled = set_name in self.inputs.generators
             share = self._share(set_name)
             stored = StoredSet(
@@ -211,28 +291,58 @@ class Plan:
         study = self.study
         return Pass(self.inputs.model, mode, tuple(dictionaries), study.window, study.sink_ratio)
 
+    @property
+    def _kept_file(self) -> str:
+        return f"calibrations/keep-{fingerprint(self.study.reference, self.study.keep)}.json"
+
+    def _kept_share(self) -> float:
+        if not self.study.keep:
+            return 1.0
+        if self._kept_file in self.stored:
+            return float(self.folder.read_json(self._kept_file)["share"])
+        documents = sum(piece.documents for piece in self.pieces(self.study.reference))
+        return min(1.0, self.study.keep / documents)
+
     def _share(self, name: str) -> HeldOutShare | None:
         study = self.study
-        splits = name == study.reference and isinstance(study.held_out, float)
-        return HeldOutShare(float(study.held_out), study.seed) if splits else None
-
-    def _nll_file(self, plan: Pass, name: str, shard: Shard) -> str | None:
-        """Every set has NLL but the reference proper."""
-        of_all, share = shard.file(plan.nll_folder(None)), self._share(name)
-        if not plan.nll or (name == self.study.reference and not share):
+        if name != study.reference or not isinstance(study.held_out, float):
             return None
-        return shard.file(plan.nll_folder(share)) if share and of_all not in self.stored else of_all
+        return HeldOutShare(study.held_out * self._kept_share(), study.seed)
 
-    def _job(self, plan: Pass, name: str, shard: Shard) -> CaptureJob:
-        records = [shard.file(plan.records_folder(each)) for each in plan.dictionaries]
-        nll = self._nll_file(plan, name, shard)
+    def _place(self, plan: Pass, name: str) -> _Place:
+        """Every set has NLL but the reference proper."""
+        study, share, keep = self.study, self._share(name), None
+        if name == study.reference and (kept := self._kept_share()) < 1:
+            sample, bins = HeldOutShare(kept, study.seed), study.analysis.length_bins
+            keep = Keep(sample, study.min_tokens, bins, plan.mode.max_tokens, study.window)
+        has_nll = plan.nll and (name != study.reference or share)
+        nll = [plan.nll_folder(None), plan.nll_folder(share)] if has_nll else []
+        return _Place([plan.records_folder(d, keep) for d in plan.dictionaries], nll, share, keep)
+
+    def _nll_file(self, place: _Place, shard: Shard) -> str | None:
+        files = [shard.file(folder) for folder in place.nll]
+        return next((file for file in files if file in self.stored), files[-1] if files else None)
+
+    def _part(self, place: _Place, shard: Shard, stop: int) -> Part:
+        captured = place.captured(shard, stop)
+        records, nll = captured.file(place.records[0]), self._nll_file(place, captured)
+        size = sum(self.stored.get(name, 0) for name in (records, folds_file(records), nll or ""))
+        return Part(shard.file(TEXTS), records, nll, stop, size, bool(place.keep))
+
+    def _job(self, place: _Place, name: str, shard: Shard, stop: int) -> CaptureJob:
+        def is_stored(file: str) -> bool:
+            return file in self.stored and (not place.keep or folds_file(file) in self.stored)
+
+        captured = place.captured(shard, stop)
+        nll = self._nll_file(place, captured)
         return CaptureJob(
             texts=shard.file(TEXTS),
-            documents=len(shard),
-            records=tuple(None if file in self.stored else file for file in records),
+            documents=len(captured),
+            records=tuple(None if is_stored(f) else f for f in map(captured.file, place.records)),
             nll=None if nll in self.stored else nll,
-            nll_share=self._share(name),
+            nll_share=place.share,
             set=name,
+            keep=place.keep,
         )
 
 

@@ -65,6 +65,7 @@ class Pool:
         shape: Shape,
         jobs: Sequence[Job],
         describe: Callable[[Job], str] = str,
+        replicas: int | None = None,
     ) -> Iterator[tuple[Job, Any]]:
         """Yields each job with its result, as it is done. Actors of an equal shape are reused."""
         if shape != self._shape:
@@ -79,7 +80,7 @@ class Pool:
             calls[replica.actor.placed.remote()] = replica, None
         try:
             while left:
-                while queue and len(self._replicas) < min(shape.replicas, left):
+                while queue and len(self._replicas) < min(replicas or shape.replicas, left):
                     self._replicas.append(replica := _start(shape))
                     calls[replica.actor.placed.remote()] = replica, None
                 for replica, index in self._assign(queue, crashes, shape.in_flight):
@@ -99,7 +100,8 @@ class Pool:
                         queue.extendleft(replica.jobs)
                         crashes.update(replica.jobs or [_LOADING])
                         _give_up_if_hopeless(crashes, lambda i: describe(jobs[i]), crash)
-                        self.progress.note(f"An actor died and is being replaced: {crash}")
+                        lost = [describe(jobs[index]) for index in replica.jobs] or ["Loading"]
+                        self.progress.fault(f"{lost[0]} is tried again: its actor died. {crash}")
                         continue
                     if done is not None:
                         replica.jobs.remove(done)
@@ -186,14 +188,16 @@ def _bundles(shape: Shape) -> list[Resources]:
 
 
 def actor_options(
-    resources: Resources, group: PlacementGroup | None, bundle: int
+    resources: Resources, threads: int | None, group: PlacementGroup | None, bundle: int
 ) -> dict[str, Any]:
+    # OpenMP's count is per thread, and only the environment sets it for all of an actor's.
+    on_cpu = _KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(threads)}
     custom = {name: amount for name, amount in resources.items() if name not in ("CPU", "GPU")}
     return {
         "num_cpus": resources.get("CPU", 0),
         "num_gpus": resources.get("GPU", 0),
         "resources": custom,
-        "runtime_env": None if "GPU" in resources else {"env_vars": _KEEP_FREED_MEMORY},
+        "runtime_env": {"env_vars": on_cpu} if threads else None,
         "scheduling_strategy": PlacementGroupSchedulingStrategy(group, bundle) if group else None,
     }
 
@@ -203,7 +207,7 @@ _Worker = ray.remote(Worker)
 
 def _start(shape: Shape) -> _Replica:
     group = placement_group(_bundles(shape), strategy="PACK") if shape.members else None
-    options = actor_options({} if group else shape.resources, group, 0)
+    options = actor_options({} if group else shape.resources, shape.threads, group, 0)
     return _Replica(
         _Worker.options(**options, max_concurrency=shape.in_flight).remote(shape), group
     )

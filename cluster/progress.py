@@ -1,7 +1,9 @@
 """How the stages tell a user interface where they are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+
+from chiscope.cluster.outlook import Outlook
 
 Advance = Callable[[float], None]
 
@@ -16,3 +18,10 @@ class Progress:
 
     def note(self, message: str) -> None:
         """One line that the user should read."""
+
+    def fault(self, message: str) -> None:
+        """Something went wrong, and the run goes on."""
+        self.note(message)
+
+    def planned(self, sets: Mapping[str, Outlook]) -> None:
+        """What is stored and what is left, before any work starts."""

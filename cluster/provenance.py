@@ -17,6 +17,10 @@ from chiscope.store.texts import TEXTS
 
 _LIBRARIES = ("torch", "transformers", "sae-lens", "ray", "pyarrow", "numpy", "scipy")
 _ANALYSIS_KEYS = {"reference", "held_out", "match", "seed", "analysis"}
+_FIT = pa.schema(
+    {"set": pa.string(), "documents": pa.int64(), "tokens": pa.int64()}
+    | dict.fromkeys(("l0", "explained_variance"), pa.float64())
+)
 _ROLLOUTS = pa.schema(
     dict.fromkeys(("set", "model", "revision", "engine", "start"), pa.string())
     | {"stop": pa.list_(pa.string()), "length": pa.int64(), "retokenized_share": pa.float64()}
@@ -35,7 +39,7 @@ def manifest_of(plan: Plan) -> Manifest:
         "versions": {"chiscope": VERSION, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
     }
-    name = fingerprint(VERSION, analysis, dictionaries, list(study.sets))
+    name = fingerprint(VERSION, analysis, dictionaries, list(study.sets), list(dictionaries))
     return Manifest(name, settings, study.reference, study.held_out_set, dictionaries, provenance)
 
 
@@ -57,10 +61,13 @@ def provenance_tables(plan: Plan, dictionary: str) -> dict[str, pa.Table]:
         "explained_variance": calibration.explained_variance,
         "hardware": calibration.hardware,
     }
+    jobs = (plan.fit_job(dictionary, name) for name in plan.study.sets)
+    fits = [plan.folder.read_json(job.file) | {"set": job.set} for job in jobs]
     rollouts = [_rollouts(plan, name) for name in plan.inputs.generators]
     sample = plan.stored_dictionary(dictionary, in_16_bits=True) if mode.float8 else None
     return {
         "calibration": pa.Table.from_pylist([capture]),
+        "fit": pa.Table.from_pylist(fits, _FIT),
         "rollouts": pa.Table.from_pylist(rollouts, _ROLLOUTS),
         "drift": drift_table(plan.folder, plan.study, plan.stored_dictionary(dictionary), sample),
     }

@@ -5,6 +5,7 @@ latents. Tensors go from actor to actor through Ray's object store, never throug
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -70,8 +71,9 @@ class ShardedReplica:
         self.top_k = [sae.cfg.architecture() == "topk" and sae_shards > 1 for sae in outline.saes]
         group = ray.util.get_current_placement_group()
         kinds = [ModelShard] * len(self.held) + [SaeShard] * sae_shards
-        actors = [
-            ray.remote(kind).options(**actor_options(seat.shape.resources, group, bundle)).remote()
+        options = partial(actor_options, seat.shape.resources, seat.shape.threads, group)
+        actors: list[Any] = [
+            ray.remote(kind).options(**options(bundle)).remote()
             for bundle, kind in enumerate(kinds)
         ]
         self.models: list[Any] = actors[: len(self.held)]

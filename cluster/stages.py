@@ -11,14 +11,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from chiscope.analysis.passes import Workers
 from chiscope.analysis.study import analyse
-from chiscope.capture.settings import CaptureJob, DoesNotFit, Pass, Request
+from chiscope.capture.settings import CaptureJob, DoesNotFit, FitJob, Pass, Request
 from chiscope.cluster.machines import Machines
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.pool import Pool
 from chiscope.cluster.progress import Advance, Progress
 from chiscope.cluster.session import joins_a_cluster
 from chiscope.cluster.tasks import cpu_count, map_tasks
-from chiscope.cluster.workloads import Calibrate, Capture, Sample
+from chiscope.cluster.workloads import Calibrate, Capture, MeasureFit, Sample
 from chiscope.configs.errors import UserError
 from chiscope.store.corpus.sampling import Piece
 from chiscope.store.corpus.streams import Shuffled, Stream
@@ -92,6 +92,13 @@ class Stages:
                 )
                 self._capture(plan, jobs, (needed.model_shards, needed.sae_shards), advance)
 
+    def fit(self, jobs: Sequence[FitJob]) -> None:
+        shape = self.machines.shape(self.settings.gpus_per_actor)
+        workload = MeasureFit(self.output, self.plan.inputs.model)
+        with self.progress.stage("Measuring the fit", len(jobs), "samples") as advance:
+            for _ in self.pool.map(workload, shape, jobs, lambda job: f"The fit of {job.set}", 1):
+                advance(1)
+
     def analyse(self, dictionary: StoredDictionary) -> dict[str, pa.Table]:
         self.pool.release()
         self.machines.require({"CPU": 1})
@@ -121,7 +128,7 @@ class Stages:
         stream = Shard.of_file(job.texts).stream
         pieces = self.plan.pieces(job.set) if job.set in self.plan.inputs.corpora else []
         files = Counter(f.url for p in pieces if p.stream.name == stream for f in p.stream.files)
-        origin = f", from {next(iter(files))}{' and others' * (len(files) > 1)}" if files else ""
+        origin = f" (from {next(iter(files))}{' and others' * (len(files) > 1)})" if files else ""
         return f"The shard {self.output.folder.url(job.texts)} of {job.set}{origin}"
 
 

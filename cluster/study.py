@@ -7,41 +7,50 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from chiscope.capture.settings import MAX_ERROR
+from chiscope.capture.settings import MAX_ERROR, Calibration
+from chiscope.cluster.journal import Journal
+from chiscope.cluster.outlook import outlook
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.provenance import manifest_of, provenance_tables
+from chiscope.cluster.reuse import Lender
 from chiscope.cluster.session import ray_session
 from chiscope.configs.study import Study
-from chiscope.report.page import write_report
 from chiscope.store import Run
 from chiscope.store.folder import DamagedFile
 from chiscope.store.output import Output
 from chiscope.store.results import REPORT, describe_anew, is_published, publish
+from chiscope.store.status import write_layout
 
 if TYPE_CHECKING:
     from chiscope.cluster.stages import Stages
 
-_REMADE = ("surveys/", "texts/", "records/", "nll/", "sums/")
+_REMADE = ("surveys/", "texts/", "records/", "folds/", "nll/", "fits/", "sums/")
 
 
 def run_study(study: Study, progress: Progress | None = None) -> Run:
     """Computes what is not stored yet, publishes the tables and writes the report."""
-    plan = Plan(study)
-    for corpus in plan.inputs.corpora.values():
-        corpus.peek()
-    with ExitStack() as stack:
-        runner = _Runner(plan, progress or Progress(), stack)
-        is_new = runner.run_and_repair()
-    run = Run(study.output)
-    if is_new or not run.folder.exists(REPORT):
-        write_report(run)
+    plan, progress = Plan(study), progress or Progress()
+    progress.planned(outlook(plan))
+    journal = Journal(plan.folder, progress, plan.set_named_in)
+    runner = _Runner(plan, journal)
+    with journal.running():
+        with runner.stack:
+            runner.run_and_repair()
+        run = Run(study.output)
+        if not run.folder.exists(REPORT):
+            from chiscope.report.page import write_report  # slow to import
+
+            with journal.stage("Writing the report", 1, "pages") as advance:
+                write_report(run)
+                advance(1)
     return run
 
 
 class _Runner:
-    def __init__(self, plan: Plan, progress: Progress, stack: ExitStack) -> None:
-        self.plan, self.progress, self.stack = plan, progress, stack
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self.plan, self.progress, self.stack = plan, progress, ExitStack()
+        self.lenders = [Lender(url, plan, progress) for url in plan.study.reuse]
         self.output = Output.claim(plan.folder)
 
     @cached_property
@@ -53,73 +62,96 @@ class _Runner:
         self.stack.callback(stages.pool.release)
         return stages
 
-    def run_and_repair(self) -> bool:
-        """Whether the report is out of date. A damaged file is made again, once."""
+    def run_and_repair(self) -> None:
+        """A damaged file is made again, once."""
         repaired = set()
         while True:
             try:
                 self._calibrate()
+                self._survey()
                 self._get_texts()
-                for plan, jobs in self.plan.uncaptured():
-                    self.stages.capture(plan, jobs)
-                self.plan.refresh()
+                self._capture()
                 return self._publish()
             except DamagedFile as damaged:
                 if damaged.name in repaired or not damaged.name.startswith(_REMADE):
                     raise
-                self.progress.note(f"{damaged} It is being made again.")
+                self.progress.fault(f"{damaged} It is being made again.")
                 repaired.add(damaged.name)
                 self.plan.folder.remove(damaged.name)
                 self.plan.refresh()
 
     def _calibrate(self) -> None:
         plan = self.plan
+        for lender in self.lenders:
+            lender.calibrations()
         if requests := plan.uncalibrated():
             self.stages.calibrate(requests)
             plan.refresh()
         for name, dictionary in plan.dictionaries().items():
-            calibration, mode = dictionary.calibration, dictionary.calibration.mode
             if plan.study.check_fit:
-                calibration.check_fit(dictionary.sae, plan.inputs.model)
-            self.progress.note(
-                f"{name}: explained variance {calibration.explained_variance:.2f}, L0 "
-                f"{calibration.l0:.0f}; {mode.precision}, {mode.max_tokens:,} tokens, "
-                f"{mode.layout}, {'fast encoder' if calibration.fast_encoder else 'plain sae.encode'}."
-            )
-            if calibration.error > MAX_ERROR:
-                self.progress.note(
-                    f"In {mode.dtype}, activations are {calibration.error:.0%} off float32's. "
-                    "precision=auto would avoid that."
-                )
+                dictionary.calibration.check_fit(dictionary.sae, plan.inputs.model)
+            self.progress.note(f"{name}: {_described(dictionary.calibration)}")
 
-    def _get_texts(self) -> None:
+    def _survey(self) -> None:
         plan = self.plan
         while streams := plan.unsurveyed():
-            self.stages.survey(streams)
-            plan.refresh()
+            write_layout(plan.folder, plan.layout())
+            if not any(lender.surveys() for lender in self.lenders):
+                self.stages.survey(streams)
+                plan.refresh()
         for name, corpus in plan.inputs.corpora.items():
             for note in corpus.notes(plan.pieces(name)):
                 self.progress.note(f"{name}: {note}")
+        plan.bind_kept_share()
+        write_layout(plan.folder, plan.layout())
+
+    def _get_texts(self) -> None:
+        plan = self.plan
+        if orphans := plan.orphans():
+            for name in orphans:
+                plan.folder.remove(name)
+            plan.refresh()
+        for lender in self.lenders:
+            lender.texts()
         if unread := plan.unread():
             self.stages.draw(unread)
+            plan.refresh()
         for name in plan.inputs.generators:
             if shards := plan.unsampled(name):
                 self.stages.sample(name, shards)
-        plan.refresh()
+                plan.refresh()
 
-    def _publish(self) -> bool:
-        manifest = manifest_of(self.plan)
-        if is_published(self.plan.folder, manifest.version):
-            return describe_anew(self.plan.folder, manifest)
+    def _capture(self) -> None:
+        for lender in self.lenders:
+            lender.records()
+        passes, fits = self.plan.uncaptured(), self.plan.unfitted()
+        for each, jobs in passes:
+            self.stages.capture(each, jobs)
+        if fits:
+            self.stages.fit(fits)
+        if passes or fits:
+            self.plan.refresh()
+
+    def _publish(self) -> None:
+        folder, manifest = self.plan.folder, manifest_of(self.plan)
+        if is_published(folder, manifest.version):
+            return describe_anew(folder, manifest)
         parts = defaultdict(list)
         for name, dictionary in manifest.dictionaries.items():
             tables = self.stages.analyse(dictionary) | provenance_tables(self.plan, name)
             for title, table in tables.items():
                 names = pa.repeat(pa.scalar(name), len(table))
                 parts[title].append(table.add_column(0, "dictionary", names))
-        publish(
-            self.plan.folder,
-            manifest,
-            {title: pa.concat_tables(own) for title, own in parts.items()},
-        )
-        return True
+        return publish(folder, manifest, {t: pa.concat_tables(own) for t, own in parts.items()})
+
+
+def _described(calibration: Calibration) -> str:
+    mode = calibration.mode
+    encoder = "fast encoder" if calibration.fast_encoder else "plain sae.encode"
+    text = (
+        f"explained variance {calibration.explained_variance:.2f}, L0 {calibration.l0:.0f}; "
+        f"{mode.precision}, {mode.max_tokens:,} tokens, {mode.layout}, {encoder}."
+    )
+    if calibration.error > MAX_ERROR:
+        text += f" Activations are {calibration.error:.0%} off float32's: use precision=auto."
+    return text

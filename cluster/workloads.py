@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from threading import Lock
 
-from chiscope.capture.settings import CaptureJob, Pass, Request
+from chiscope.capture.settings import CaptureJob, FitJob, Pass, Request
 from chiscope.cluster.worker import Seat
 from chiscope.rollouts.settings import Rollouts
+from chiscope.store.checkpoints import ModelRef
 from chiscope.store.dictionaries import write_directions
 from chiscope.store.output import Output
 from chiscope.store.shards import Shard
@@ -67,3 +68,23 @@ class Capture:
         else:
             replica = LocalReplica(self.plan, seat.device())
         return partial(ShardCapture(self.plan, replica).store, folder)
+
+
+@dataclass(frozen=True)
+class MeasureFit:
+    output: Output
+    model: ModelRef
+
+    def open(self, seat: Seat) -> Callable[[FitJob], None]:
+        from chiscope.capture.fit import FitMeter
+
+        folder, alone = self.output.open(), Lock()
+        meter = FitMeter(self.model, seat.device())
+
+        def work(job: FitJob) -> None:
+            shards = (folder.read_parquet(name, ["text"])[:count] for name, count in job.texts)
+            texts = [text for shard in shards for text in shard["text"].to_pylist()]
+            with alone:
+                folder.write_json(job.file, meter(job.dictionary, texts), once=True)
+
+        return work

@@ -1,8 +1,10 @@
 """The study schema."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveInt,
@@ -13,7 +15,7 @@ from pydantic import (
 from chiscope.configs.analysis import Analysis
 from chiscope.configs.errors import suggestion
 from chiscope.configs.report import Report
-from chiscope.configs.section import Names, Section
+from chiscope.configs.section import Names, Section, as_list
 from chiscope.configs.sets import AnySet
 
 HELD_OUT = "held_out"
@@ -77,6 +79,8 @@ class Study(Section):
     """What samples rollouts. `auto` takes vLLM wherever it runs."""
     seed: NonNegativeInt = 0
     """Decides samples, rollouts, the held-out share and all resampling."""
+    reuse: Annotated[list[str], BeforeValidator(as_list)] = []
+    """Other studies' `output` folders, whose rollouts and records are copied where they fit."""
     analysis: Analysis = Analysis()
     """Thresholds and sample sizes of the statistics."""
     report: Report = Report()
@@ -97,8 +101,9 @@ class Study(Section):
     @field_validator("held_out", mode="before")
     @classmethod
     def _share_or_name(cls, given: Any) -> Any:
-        if isinstance(given, int | float) and 0 < given < 1:
-            return given
+        with suppress(ValueError):
+            if 0 < float(str(given)) < 1:
+                return float(given)
         return str(given)
 
     @model_validator(mode="after")
@@ -117,9 +122,17 @@ class Study(Section):
                 f"sets: the name {HELD_OUT!r} is taken by the reference's held-out share. "
                 f"Rename the set, or make it the held-out set with `held_out: {HELD_OUT}`"
             )
+        for name, spec in self.sets.items():
+            if getattr(spec, "keep", None) and name != self.reference:
+                raise ValueError(f"sets.{name}.keep: only the reference can be stored as sums")
         if len(set(self.sae)) < len(self.sae):
             raise ValueError("sae: one SAE is listed twice")
         return self
+
+    @property
+    def keep(self) -> int | None:
+        """How many of the reference's documents keep their records, if not all do."""
+        return getattr(self.sets[self.reference], "keep", None)
 
     @property
     def held_out_set(self) -> str:

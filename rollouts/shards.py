@@ -2,7 +2,7 @@
 
 import json
 import math
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -26,15 +26,18 @@ class RolloutSampler:
         self.rollouts = rollouts
         self.vocabulary = Vocabulary(rollouts.generator, rollouts.spec)
         self.length = rollout_length(rollouts, self.vocabulary)
-        self.engine = open_engine(engine, rollouts.generator, self.length, device, gpus)
-        self._engine_turn = threading.Lock()
+        self._thread = ThreadPoolExecutor(1)  # vLLM keeps state in the thread that started it
+        opening = self._thread.submit(
+            open_engine, engine, rollouts.generator, self.length, device, gpus
+        )
+        self.engine = opening.result()
 
     def sample(self, shard: Shard) -> list[Document]:
         """Every rollout of the shard. Empty ones are kept here, so that they can be counted."""
         indices = range(shard.start, shard.stop)
         start, stop = self.vocabulary.start, self.vocabulary.stop
-        with self._engine_turn:
-            sampled = self.engine.sample(start, stop, [self.rollouts.seed_of(i) for i in indices])
+        seeds = [self.rollouts.seed_of(index) for index in indices]
+        sampled = self._thread.submit(self.engine.sample, start, stop, seeds).result()
         documents = []
         for index, ids in zip(indices, sampled, strict=True):
             ended = ids[-1] in stop

@@ -74,13 +74,15 @@ class _RoomyLayer(DynamicLayer):
 
     _room: list[Tensor] | None = None
 
-    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
         assert self.keys is not None
         assert self.values is not None
         used = self.keys.shape[2]
         if not self._room or self._room[0].shape[2] == used:
             self._room = [pad(past, (0, 0, 0, _CACHE_STEP)) for past in (self.keys, self.values)]
-        for room, new in zip(self._room, (keys, values), strict=True):
+        for room, new in zip(self._room, (key_states, value_states), strict=True):
             room[:, :, used : used + 1] = new
         self.keys, self.values = (room[:, :, : used + 1] for room in self._room)
         return self.keys, self.values

@@ -38,7 +38,7 @@ class VllmEngine:
             options = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}  # type: ignore[dict-item]
         self.name, self.length = f"vllm {vllm.__version__}", length
         self.llm = vllm.LLM(
-            generator.name,
+            generator.local_name(),
             revision=generator.revision,
             max_model_len=length + 1,
             generation_config="vllm",  # not the model's, which may ask for top-k

@@ -61,7 +61,7 @@ class Vocabulary:
     def _configured_ends(self) -> list[int]:
         ends = None
         with suppress(OSError):  # the file is optional
-            name, revision = self.generator.name, self.generator.revision or "main"
+            name, revision = self.generator.local_name(), self.generator.revision or "main"
             ends = GenerationConfig.from_pretrained(name, revision=revision).eos_token_id
         return [ends] if isinstance(ends, int) else list(ends or [])
 

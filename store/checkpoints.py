@@ -12,20 +12,26 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntry
 
 from chiscope.configs import bundled
 from chiscope.configs.errors import UserError, first_line, suggestion
+from chiscope.store.folder import Folder
 from chiscope.store.hashing import fingerprint
+from chiscope.store.mirror import checkpoint_files, local_copy
 
 _HASHED_BYTES = 1 << 26
-_CHECKPOINT_SUFFIXES = {".bin", ".json", ".model", ".safetensors", ".txt"}
+_VERSION_KEYS = ("ETag", "etag", "mtime", "created")
 
 
 @dataclass(frozen=True)
 class ModelRef:
     name: str
-    """A hub name or an absolute folder."""
+    """A hub name, an absolute folder or a URL."""
     revision: str | None
     """The commit of a hub model."""
     identity: str
     """Changes whenever the weights or the tokenizer do."""
+
+    def local_name(self) -> str:
+        """What `transformers` and vLLM load on this machine."""
+        return str(local_copy(self.name, self.identity))
 
 
 @dataclass(frozen=True)
@@ -41,16 +47,17 @@ class SaeRef:
 
     def local_folder(self) -> Path | None:
         """A bundled SAE is looked up in each worker's own copy of chiscope."""
-        return bundled.SAES.get(self.name) or (Path(self.folder) if self.folder else None)
+        return bundled.SAES.get(self.name) or (
+            local_copy(self.folder, self.identity) if self.folder else None
+        )
 
 
 def find_model(name: str) -> ModelRef:
     """Resolves a folder, a hub name, `name@revision` or a TransformerLens name."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        if not (folder / "config.json").is_file():
+    if folder := _folder(name):
+        if "config.json" not in checkpoint_files(folder):
             raise UserError(f"{folder} is no model folder: it has no config.json.")
-        return ModelRef(str(folder.resolve()), None, _folder_identity(folder))
+        return ModelRef(folder, None, _folder_identity(folder))
     if name.startswith(("/", ".", "~")):
         raise UserError(f"{name}: no such model folder.")
     repository, _, revision = name.partition("@")
@@ -69,10 +76,8 @@ def find_model(name: str) -> ModelRef:
 
 def find_sae(name: str) -> SaeRef:
     """Resolves a SAELens folder, a bundled SAE or `release:id`."""
-    folder = bundled.SAES.get(name, Path(name).expanduser())
-    if folder.is_dir():
-        config = _read_sae_config(folder)
-        return _describe(name, str(folder.resolve()), _folder_identity(folder), config)
+    if folder := _folder(str(bundled.SAES.get(name, name))):
+        return _describe(name, folder, _folder_identity(folder), _read_sae_config(folder))
     if name.startswith(bundled.PREFIX):
         raise UserError(f"sae: no bundled SAE {name!r}. {suggestion(name, bundled.SAES)}")
     if not re.fullmatch(r"[^:]+:[^/].*", name):
@@ -89,14 +94,20 @@ def _hub_name(alias: str) -> str:
         return alias
 
 
-def _read_sae_config(folder: Path) -> dict[str, Any]:
-    for file in ("cfg.json", "sae_weights.safetensors"):
-        if not (folder / file).is_file():
-            raise UserError(f"sae: {folder} is no SAELens folder: it has no {file}.")
+def _folder(name: str) -> str | None:
+    """A URL, or the absolute path of a folder that exists."""
+    if "://" in name:
+        return Folder(name).url()
+    return str(path.resolve()) if (path := Path(name).expanduser()).is_dir() else None
+
+
+def _read_sae_config(folder: str) -> dict[str, Any]:
+    for file in sorted({"cfg.json", "sae_weights.safetensors"} - checkpoint_files(folder).keys()):
+        raise UserError(f"sae: {folder} is no SAELens folder: it has no {file}.")
     try:
-        return dict(json.loads((folder / "cfg.json").read_bytes()))
+        return dict(json.loads(Folder(folder).read("cfg.json")))
     except ValueError as error:
-        raise UserError(f"{folder / 'cfg.json'}: {first_line(error)}.") from None
+        raise UserError(f"{folder}/cfg.json: {first_line(error)}.") from None
 
 
 def _find_released_sae(name: str) -> SaeRef:
@@ -134,13 +145,14 @@ def _describe(name: str, folder: str | None, identity: str, config: dict[str, An
     return SaeRef(name, folder, identity, model, context, l0 if l0 > 0 else None)
 
 
-def _folder_identity(folder: Path) -> str:
-    """Small files count by their content, large ones by their size and time of change."""
-    files = []
-    for file in sorted(folder.iterdir()):
-        if file.suffix in _CHECKPOINT_SUFFIXES and file.is_file():
-            stat = file.stat()
-            small = stat.st_size <= _HASHED_BYTES
-            state = xxhash.xxh3_64_intdigest(file.read_bytes()) if small else stat.st_mtime_ns
-            files.append((file.name, stat.st_size, state))
+def _folder_identity(url: str) -> str:
+    """Small files count by their content, large ones by their size and their tag or time."""
+    folder, files = Folder(url), []
+    for name, info in checkpoint_files(url).items():
+        if info.get("islink"):  # as in Hugging Face's cache
+            info = folder.fs.info(Path(url, name).resolve())
+        state = next((str(info[key]) for key in _VERSION_KEYS if key in info), "")
+        if info["size"] <= _HASHED_BYTES and folder.is_local:
+            state = xxhash.xxh3_64_hexdigest(folder.read(name))
+        files.append((name, info["size"], state))
     return fingerprint(files)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from chiscope.configs.errors import UserError, first_line
-from chiscope.store.storage import open_file, open_url, reliably
+from chiscope.store.storage import PATIENCE_SECONDS, open_file, open_url, reliably
 
 Result = TypeVar("Result")
 
@@ -38,7 +38,9 @@ class DamagedFile(UserError):
 class Folder:
     """Files by their names relative to the folder. It can be sent to another process."""
 
-    def __init__(self, url: str | os.PathLike[str]) -> None:
+    def __init__(self, url: str | os.PathLike[str], patience: float = PATIENCE_SECONDS) -> None:
+        """A fault of remote storage is tried again for `patience` seconds."""
+        self.patience = patience
         self.fs, root = open_url(os.fspath(url))
         self.root = root.rstrip("/")
         self.is_local = isinstance(self.fs, LocalFileSystem)
@@ -74,6 +76,13 @@ class Folder:
             self._access(name, lambda path: self._put(path, content, once))
         except (FileNotFoundError, FileExistsError) as error:  # no such bucket; a file in the way
             raise UserError(f"{self.url(name)} cannot be written: {first_line(error)}.") from None
+
+    def copy(self, source: "Folder", name: str) -> None:
+        """Takes over another folder's file. Within one object store, the server copies it."""
+        if self.fs.async_impl and self.fs.protocol == source.fs.protocol:
+            self._access(name, lambda path: self.fs.cp_file(source._path(name), path))
+        else:
+            self.write(name, source.read(name), once=True)
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -112,7 +121,7 @@ class Folder:
         return f"{self.root}/{name}" if name else self.root
 
     def _access(self, name: str, access: Callable[[str], Result]) -> Result:
-        return reliably(self.url(name), lambda: access(self._path(name)))
+        return reliably(self.url(name), lambda: access(self._path(name)), self.patience)
 
     def _put(self, path: str, content: bytes | memoryview, once: bool) -> None:
         try:

@@ -10,9 +10,9 @@ from chiscope.store.folder import Folder
 
 MARKER = "chiscope.json"
 ENTRIES = (
-    *(MARKER, "run.json", "plan.json", "error.json", "report.html"),
+    *(MARKER, "run.json", "plan.json", "status.json", "report.html"),
     *("calibrations/", "dictionaries/", "surveys/", "texts/", "records/", "nll/"),
-    *("sums/", "results/", "tables/", "figures/"),
+    *("folds/", "peaks/", "fits/", "sums/", "results/", "tables/", "figures/"),
 )
 """All that chiscope writes into an `output`."""
 

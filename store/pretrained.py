@@ -17,12 +17,12 @@ CONTROL_TOKEN = re.compile(r"<\|.*\|>$")
 
 def load_config(model: ModelRef) -> Any:
     with _loading(model) as pinned:
-        return transformers.AutoConfig.from_pretrained(model.name, **pinned)
+        return transformers.AutoConfig.from_pretrained(model.local_name(), **pinned)
 
 
 def load_tokenizer(model: ModelRef) -> Any:
     with _loading(model) as pinned:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(model.name, **pinned)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model.local_name(), **pinned)
     # From a folder without tokenizer files, some classes build one that knows no text.
     if not tokenizer.encode("a", add_special_tokens=False):
         raise UserError(f"{model.name} has no tokenizer files.")
@@ -35,7 +35,7 @@ def load_model(
     """Refuses a checkpoint that lacks weights, which `transformers` would fill in at random."""
     with _loading(model) as pinned:
         loaded, report = model_class.from_pretrained(
-            model.name, output_loading_info=True, **pinned, **options
+            model.local_name(), output_loading_info=True, **pinned, **options
         )
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{model.name} lacks {len(missing)} weights, such as {missing[0]}.")

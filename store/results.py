@@ -1,17 +1,20 @@
 """Publishing tables, so that a reader never sees those of two different runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 from pydantic import TypeAdapter
 
+from chiscope.configs.errors import UserError
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
 
 POINTER = "run.json"
 REPORT = "report.html"
+VERSION_KEY = b"chiscope_results"
 
 
 @dataclass(frozen=True)
@@ -36,19 +39,31 @@ def publish(folder: Folder, manifest: Manifest, tables: Mapping[str, pa.Table]) 
     results = f"results/{manifest.version}"
     _write_manifest(folder, manifest)
     for name, table in tables.items():
-        folder.write_parquet(f"{results}/{name}.parquet", table)
+        marked = table.replace_schema_metadata({VERSION_KEY: manifest.version})
+        folder.write_parquet(f"{results}/{name}.parquet", marked)
     if folder.exists(POINTER):
-        before = folder.read_json(POINTER)
         # A crash from here on must not leave new copies beside a pointer that calls them done.
-        folder.write_json(POINTER, before | {"copied": False})
-        for stale in {f"tables/{name}.parquet" for name in before["tables"]} & folder.names(
-            "tables"
-        ):
-            folder.remove(stale)
+        folder.write_json(POINTER, folder.read_json(POINTER) | {"copied": False})
+    for stale in (REPORT, *(f"tables/{name}.parquet" for name in tables)):
+        folder.remove(stale)
+    pointer = {"version": manifest.version, "tables": sorted(tables), "copied": True}
+    _copy(folder, results, tables)
+    folder.write_json(POINTER, pointer)
+    # Another driver may have copied its tables meanwhile. Whoever points last puts that right.
+    mixed = [name for name in tables if _version_of_copy(folder, name) != manifest.version]
+    if mixed and folder.read_json(POINTER) == pointer:
+        _copy(folder, results, mixed)
+
+
+def _copy(folder: Folder, results: str, tables: Iterable[str]) -> None:
     for name in tables:
         folder.write(f"tables/{name}.parquet", folder.read(f"{results}/{name}.parquet"))
-    pointer = {"version": manifest.version, "tables": sorted(tables), "copied": True}
-    folder.write_json(POINTER, pointer)
+
+
+def _version_of_copy(folder: Folder, name: str) -> str | None:
+    with suppress(UserError), folder.open_parquet(f"tables/{name}.parquet") as file:
+        return str(file.schema_arrow.metadata[VERSION_KEY].decode())
+    return None
 
 
 def is_published(folder: Folder, version: str) -> bool:
@@ -62,12 +77,12 @@ def is_published(folder: Folder, version: str) -> bool:
     return bool(pointer["version"] == version and pointer["copied"] and wanted <= stored)
 
 
-def describe_anew(folder: Folder, manifest: Manifest) -> bool:
-    """Stores settings that change no table, such as the report's. Returns whether any differed."""
+def describe_anew(folder: Folder, manifest: Manifest) -> None:
+    """Stores settings that change no table, such as the report's, and removes the old report."""
     stored = read_manifest(folder, manifest.version)
     if stored.study != manifest.study:
+        folder.remove(REPORT)
         _write_manifest(folder, replace(stored, study=manifest.study))
-    return stored.study != manifest.study
 
 
 def _write_manifest(folder: Folder, manifest: Manifest) -> None:

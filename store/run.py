@@ -11,6 +11,7 @@ from scipy import sparse
 from chiscope.configs.errors import UserError, suggestion
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
+from chiscope.store.folds import peaks_file
 from chiscope.store.records import firings_of
 from chiscope.store.results import POINTER, read_manifest
 from chiscope.store.sets import Part
@@ -66,6 +67,18 @@ class Run:
         matrix = sparse.vstack(matrices, format="csr")
         matrix.sort_indices()
         return matrix
+
+    def top_peaks(self, dictionary: str | None = None) -> pa.Table:
+        """Of a reference with `keep`: each concept's highest activation among all its documents."""
+        parts = self._dictionary(dictionary).sets[self.manifest.reference].parts
+        if not parts[0].is_folded:
+            raise UserError("Only a reference with `keep` has top peaks. The records have all.")
+        best: list[pa.Table] = []
+        for part in parts:
+            both = pa.concat_tables([*best, self.folder.read_parquet(peaks_file(part.records))])
+            both = both.sort_by([("concept", "ascending"), ("peak", "descending")])
+            best = [both.take(np.unique(both["concept"], return_index=True)[1])]
+        return best[0]
 
     def _dictionary(self, name: str | None) -> StoredDictionary:
         if name is None and len(self.dictionaries) == 1:

@@ -23,6 +23,10 @@ class Part:
     nll: str | None
     stop: int
     """Documents from this index on were stored for a larger study, and are not in the set."""
+    size: int = 0
+    """The bytes of its files. Results and sums are named by it, so a changed file is noticed."""
+    is_folded: bool = False
+    """Whether the records are only a sample's, with the other documents' sums beside them."""
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,9 @@ def open_url(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     return fs, path
 
 
-def reliably(url: str, access: Callable[[], Result]) -> Result:
+def reliably(url: str, access: Callable[[], Result], patience: float = PATIENCE_SECONDS) -> Result:
     """Tries remote storage again for a while. A file that is absent, or present, is no fault."""
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
+    deadline, pause = time.monotonic() + patience, 0.5
     while True:
         try:
             return access()

@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +20,23 @@ def ray_session():
 
     with session.ray_session():
         yield
+
+
+@pytest.fixture(scope="module")
+def warm_actors(ray_session):
+    """A module's studies share their actors, each of which takes seconds to import torch."""
+    from chiscope.cluster import pool, progress, stages
+
+    shared = pool.Pool(progress.Progress())
+
+    def lend(reporter):
+        shared.progress = reporter
+        return SimpleNamespace(map=shared.map, release=lambda: None)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "Pool", lend)
+        yield
+    shared.release()
 
 
 @pytest.fixture(scope="session")

@@ -26,23 +26,23 @@ def add_counts(
     tables: Tables, documents: Documents, own: Measured | None, planner: Planner, study: Study
 ) -> None:
     roles = {study.reference: "reference", study.held_out_set: "held_out"}
-    scored = ~np.isnan(documents.nll)
+    scored, single = ~np.isnan(documents.nll), documents.row >= 0
     tables.add(
         "sets",
         set=documents.name,
         kind=documents.stored.kind,
         role=roles.get(documents.name, "compared"),
-        drawn=len(documents) + documents.empty + documents.too_short,
+        drawn=documents.count + documents.empty + documents.too_short,
         empty=documents.empty,
         too_short=documents.too_short,
-        documents=len(documents),
-        units=documents.units.count,
+        documents=documents.count,
+        units=documents.units.count + documents.count - len(documents),
         tokens=documents.counted.sum(),
         sinks=documents.sinks.sum(),
-        median_tokens=median(documents.counted),
-        concepts_per_document=own and own.coverage.firing.sum() / len(documents),
-        cut_off_share=mean(documents.cut_off),
-        loop_share=mean(documents.loops),
+        median_tokens=median(documents.counted[single]),
+        concepts_per_document=own and own.coverage.firing.sum() / documents.count,
+        cut_off_share=mean(documents.cut_off[single]),
+        loop_share=mean(documents.loops[single]),
         median_nll=median(documents.nll),
         garbled_nll=planner.garbled_nll,
         garbled_share=mean(planner.garbled(documents)[scored & ~np.isnan(planner.garbled_nll)]),
@@ -70,8 +70,8 @@ def add_coverage(
             "sources",
             set=documents.name,
             source=source,
-            documents=selection.documents,
-            tokens=documents.counted @ selection.weights.astype(np.int64),
+            documents=documents.size[selection.weights > 0].sum(),
+            tokens=documents.counted[selection.weights > 0].sum(),
             activation_share=ratio(own.totals[selection].sum(), activation),
         )
     if scored := _scored(documents):
@@ -93,7 +93,7 @@ def add_coverage(
 
 def _sources(documents: Documents, settings: Analysis) -> dict[str, Selection]:
     """The largest sources, then the rest as one. A set of one source has none."""
-    sizes, names = np.bincount(documents.source), documents.source_names
+    sizes, names = np.bincount(documents.source, documents.size), documents.source_names
     order = sorted(np.flatnonzero(sizes), key=lambda index: (-sizes[index], names[index]))
     masks = {names[index]: documents.source == index for index in order[: settings.max_sources]}
     if rest := order[settings.max_sources :]:

@@ -1,0 +1,145 @@
+"""Rollouts are pure samples, on both engines."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from transformers import AutoModelForCausalLM, GenerationConfig
+
+from chiscope.configs.errors import UserError
+from chiscope.configs.sets import RolloutSet
+from chiscope.rollouts.engine import open_engine
+from chiscope.rollouts.settings import Rollouts
+from chiscope.rollouts.shards import RolloutSampler, rollout_length
+from chiscope.rollouts.vocabulary import Vocabulary
+from chiscope.store.checkpoints import find_model
+from chiscope.store.shards import Shard
+from tests import tiny
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+SIZES = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_hidden_layers": 2}
+"""vLLM's kernels take no smaller heads."""
+
+
+@pytest.fixture(scope="module")
+def picky(tmp_path_factory):
+    """An instruct model whose generation config asks for everything that bends a distribution."""
+    folder = tmp_path_factory.mktemp("picky")
+    words = tiny.tokenizer(eos=tiny.TURN)
+    tiny.save_model(folder, words=words, eos_token_id=1, initializer_range=0.12, **SIZES)
+    asked = {"top_k": 5, "top_p": 0.5, "temperature": 0.3, "repetition_penalty": 2.0}
+    GenerationConfig(do_sample=True, eos_token_id=1, **asked).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(
+    scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)]
+)
+def engine(request, picky):
+    engine = open_engine(request.param, find_model(picky), 8, DEVICE)
+    assert engine.name.startswith(request.param)
+    return engine
+
+
+def test_tokens_follow_the_softmax(engine, picky):
+    rollouts = torch.tensor([[0, *ids] for ids in engine.sample(0, [], range(1500))])
+    with torch.no_grad():
+        chances = AutoModelForCausalLM.from_pretrained(picky)(rollouts[:, :-1]).logits.softmax(-1)
+    # Each token's rank given its own context, which shows truncation and temperature at any step.
+    ranked, order = chances.flatten(0, 1).double().sort(descending=True)
+    ranks = (order == rollouts[:, 1:].reshape(-1, 1)).nonzero()[:, 1]
+    edges = [0, 1, 2, 5, 10, 30, 100, 200, 300]
+    observed = np.add.reduceat(np.bincount(ranks, minlength=400), edges)
+    expected = np.add.reduceat(ranked.sum(0).numpy(), edges)
+    assert expected.min() > 50
+    assert stats.chisquare(observed, expected * observed.sum() / expected.sum()).pvalue > 1e-3
+    first = np.bincount(rollouts[:, 1], minlength=400) / 1500
+    assert np.corrcoef(first, chances[0, 0])[0, 1] > 0.9
+
+
+def test_a_rollout_depends_on_its_seed_alone(engine):
+    together = engine.sample(0, [], range(20))
+    assert len(set(map(tuple, together))) == 20
+    assert engine.sample(0, [], [13, 2]) == [together[13], together[2]]
+
+
+def test_a_rollout_ends_at_its_first_stop_token_and_at_no_other(engine):
+    free, stop = engine.sample(0, [], range(300)), list(range(100, 140))
+    assert any(1 in ids[:-1] for ids in free)
+    for ids, cut in zip(free, engine.sample(0, stop, range(300)), strict=True):
+        assert cut == ids[: next((i + 1 for i, token in enumerate(ids) if token in stop), 8)]
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gemma3", "qwen3_next", "mamba"])
+def test_the_cache_gives_each_architecture_its_own_distribution(tmp_path, architecture):
+    def sharpen(model):
+        model.get_output_embeddings().weight = torch.nn.Parameter(
+            1e4 * torch.randn(400, tiny.WIDTH)
+        )
+
+    folder = tiny.save_model(tmp_path, architecture, change=sharpen, tie_word_embeddings=False)
+    engine = open_engine("transformers", find_model(folder), 40, torch.device("cpu"))
+    (ids,) = engine.sample(5, [], [0])
+    logits = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([[5, *ids[:-1]]])).logits
+    assert logits[0].argmax(1).tolist() == ids
+
+
+def rollouts_of(folder, name="a", text_tokens=None, **spec):
+    generator, spec = find_model(folder), RolloutSet(model=folder, documents=1, **spec)
+    return Rollouts(name, generator, spec, 0, 24, text_tokens or 1)
+
+
+def vocabulary_of(folder, **spec):
+    rollouts = rollouts_of(folder, **spec)
+    return Vocabulary(rollouts.generator, rollouts.spec)
+
+
+def test_an_instruct_model_starts_from_end_of_text_and_stops_at_either_end(picky):
+    vocabulary = vocabulary_of(picky)
+    assert (vocabulary.start, vocabulary.stop) == (0, [0, 1])
+    chosen = vocabulary_of(picky, start="<s>", stop=tiny.TURN)
+    assert (chosen.start, chosen.stop) == (2, [1])
+    with pytest.raises(UserError, match="'<nope>' is no token"):
+        vocabulary_of(picky, start="<nope>")
+
+
+def test_a_model_whose_documents_start_with_bos_is_sampled_from_it(tmp_path):
+    folder = tiny.save_model(tmp_path, words=tiny.tokenizer(bos="<s>", adds_bos=True))
+    assert vocabulary_of(folder).start == 2
+
+
+def test_control_tokens_go_and_indentation_stays(picky):
+    vocabulary = vocabulary_of(picky, remove_tokens="z")
+    ids = vocabulary.tokenizer.encode("<s>if<|fim_prefix|>:\n    xz", add_special_tokens=False)
+    assert vocabulary.text(ids) == ("if:\n    x", False)
+    assert vocabulary.text(vocabulary.tokenizer.convert_tokens_to_ids(list("the"))) == ("the", True)
+
+
+def test_every_rollout_of_every_set_has_its_own_seed(picky):
+    texts = Counter()
+    for name in "ab":
+        sampler = RolloutSampler(rollouts_of(picky, name, 10_000), "transformers", DEVICE)
+        texts.update(
+            d.text for start in (0, 10) for d in sampler.sample(Shard("", start, start + 10))
+        )
+    assert len(texts) >= 39
+
+
+def test_a_finer_tokenizer_writes_enough_to_fill_the_encoder(picky):
+    vocabulary = vocabulary_of(picky)
+    own = len(vocabulary.tokenizer.encode(" ".join(tiny.calibration_texts())))
+    assert rollout_length(rollouts_of(picky, text_tokens=own), vocabulary) == 24
+    assert 48 <= rollout_length(rollouts_of(picky, text_tokens=own // 2), vocabulary) < 160
+
+
+@pytest.mark.vllm
+@pytest.mark.usefixtures("ray_session")
+def test_a_study_samples_with_vllm_and_then_captures(picky, sae, tmp_path):
+    from tests.studies import run, settings_of
+
+    sets = {name: {"model": picky, "documents": 40} for name in "ab"}
+    result, done = run(settings_of(tmp_path, sae, sets, cluster={"shard_documents": 10}))
+    assert [name[:4] for name in result.table("rollouts")["engine"].to_pylist()] == ["vllm"] * 2
+    assert done["Capturing"] == 80
