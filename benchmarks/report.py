@@ -20,6 +20,7 @@ from tests import synthetic
 from tests.report import runs
 
 WIDTH, SETS, DOCUMENTS, VOCABULARY = 65_536, 6, 128, 50_000
+CHISCOPE = Path(sys.executable).with_name("chiscope")
 QUERIES = ("e", "th", "ing", "a e", "4711", "no such token")
 _SEARCH = """(query) => new Promise((done) => {
     const [field, start] = [document.querySelector("[name=search]"), performance.now()];
@@ -33,7 +34,7 @@ _SEARCH = """(query) => new Promise((done) => {
 
 
 class Samples(dict):
-    """Drawn as they are stored, since each takes 130 MB."""
+    """Drawn as they are stored, since 128 documents take 130 MB."""
 
     def items(self):
         return ((name, draw()) for name, draw in super().items())
@@ -61,14 +62,16 @@ def write_run(output):
 
 def time_build(output):
     start = time.perf_counter()
-    command = [Path(sys.executable).with_name("chiscope"), "report", output]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([CHISCOPE, "report", output], check=True, stdout=subprocess.DEVNULL)
     size, figures = (output / "report.html").stat().st_size, len(list(output.glob("figures/*")))
     print(f"chiscope report, with {figures} files in figures/: {time.perf_counter() - start:.0f} s")
     print(f"report.html: {size / 1e6:.1f} MB")
 
 
 def time_examples(output):
+    start = time.perf_counter()
+    subprocess.run([CHISCOPE, "show", output, "4711"], check=True, stdout=subprocess.DEVNULL)
+    print(f"chiscope show: {time.perf_counter() - start:.1f} s")
     start = time.perf_counter()
     write_report(Run(output), Report(examples=True, figures=False))
     size = (output / "report.html").stat().st_size

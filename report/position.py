@@ -134,4 +134,4 @@ def _windows(results: Results) -> Table | None:
         for row in results.rows("windows")
     ]
     reading = "Only long documents reach a late window, so later rows have fewer and are noisier."
-    return Table("", reading, ["Set", "Tokens", *_WINDOWS], rows, words=(0, 1))
+    return Table("", reading, ["Set", "Tokens", *_WINDOWS], rows)

@@ -36,7 +36,7 @@ function coverage(catalogue, sets, concept) {
     ];
   });
   const head = ["Set", "", "χ", "r", "95% interval", "q", "Documents"];
-  if (scored) head.push("Score");
+  if (scored) head.push("Performance");
   const reading = "A bold r has moved beyond noise. Documents are those in which it fires.";
   return part("In every set", reading, plainTable(head, rows, 2));
 }

@@ -11,7 +11,7 @@ const COLUMNS = [
   { title: "Class", key: "class" },
   { title: "Stays", key: "stays", format: percent },
   { title: "Rerun sd", key: "rerun_sd", format: known((value) => value.toFixed(2)) },
-  { title: "Score", key: "performance", format: significant },
+  { title: "Performance", key: "performance", format: significant },
 ];
 
 class ConceptTable {
