@@ -2,13 +2,11 @@
 FROM python:3.12-slim-bookworm
 
 # Triton builds its launchers with gcc, and KubeRay's probes call wget.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ procps rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt /tmp/chiscope/
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --constraint /tmp/chiscope/constraints.txt \
         --requirement /tmp/chiscope/pyproject.toml --extra vllm --extra s3 --extra gcs \

@@ -96,7 +96,7 @@ class Planner:
 
     def _plan_window(self, name: str, window: int, plan: Plan) -> None:
         def inside(documents: Documents) -> Mask:
-            return documents.in_window.take(window, axis=0) > 0
+            return np.asarray(documents.in_window[window] > 0)
 
         masks = self._kept(name, inside)
         if reason := self._too_small(name, masks):

@@ -1,6 +1,7 @@
 """Finds all that a study names, so that a mistake shows before any work starts."""
 
 import os
+import sys
 from pathlib import Path
 
 from chiscope.capture.settings import Request
@@ -45,6 +46,11 @@ class Inputs:
             name: Request(self.model, sae, max_tokens, bool(study.max_tokens), study.precision)
             for name, sae in zip(_dictionary_names(saes), saes, strict=True)
         }
+        if study.report.labels:
+            from chiscope.report.label_files import label_urls, read_labels
+
+            for url in label_urls(study.report, list(self.requests)).values():
+                read_labels(url, width=sys.maxsize)
 
 
 def _output(url: str) -> Folder:

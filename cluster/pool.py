@@ -35,6 +35,8 @@ class _Replica:
     group: PlacementGroup | None
     state: Literal["pending", "loading", "ready"] = "pending"
     jobs: set[int] = field(default_factory=set)
+    attempt: int = 0
+    """Failed rounds of loading before its own. Replicas that are preempted together are one."""
 
     def end(self) -> None:
         ray.kill(self.actor)
@@ -82,6 +84,7 @@ class Pool:
             while left:
                 while queue and len(self._replicas) < min(replicas or shape.replicas, left):
                     self._replicas.append(replica := _start(shape))
+                    replica.attempt = crashes[_LOADING]
                     calls[replica.actor.placed.remote()] = replica, None
                 for replica, index in self._assign(queue, crashes, shape.in_flight):
                     calls[replica.actor.run.remote(jobs[index])] = replica, index
@@ -98,7 +101,9 @@ class Pool:
                     except _Crash as crash:
                         calls = self._drop(calls, replica)
                         queue.extendleft(replica.jobs)
-                        crashes.update(replica.jobs or [_LOADING])
+                        crashes.update(replica.jobs)
+                        if not replica.jobs:
+                            crashes[_LOADING] = max(crashes[_LOADING], replica.attempt + 1)
                         _give_up_if_hopeless(crashes, lambda i: describe(jobs[i]), crash)
                         lost = [describe(jobs[index]) for index in replica.jobs] or ["Loading"]
                         self.progress.fault(f"{lost[0]} is tried again: its actor died. {crash}")
@@ -109,7 +114,7 @@ class Pool:
                         left -= 1
                         yield jobs[done], result
                     elif replica.state == "pending":
-                        replica.state = "loading"
+                        replica.state, replica.attempt = "loading", crashes[_LOADING]
                         calls[replica.actor.load.remote(workload)] = replica, None
                     else:
                         replica.state = "ready"
@@ -174,7 +179,7 @@ def _give_up_if_hopeless(
     crashes: Counter[int], describe: Callable[[int], str], why: _Crash
 ) -> None:
     index, count = crashes.most_common(1)[0]
-    if count >= (MAX_CRASHES if index != _LOADING else 2 * MAX_CRASHES):
+    if count >= MAX_CRASHES:
         what = "Loading the model" if index == _LOADING else describe(index)
         raise UserError(
             f"{what} crashed its actor {count} times ({why}). Most often the machine ran out of "

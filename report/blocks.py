@@ -29,6 +29,7 @@ class Family:
 
     id: int
     set: str
+    fades: bool = False
 
 
 @dataclass(frozen=True)

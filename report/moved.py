@@ -56,6 +56,20 @@ def fades(results: Results, name: str) -> Array:
     return np.asarray(moved & ((kept < 0) | (~moved_still & (kept < 0.5))))
 
 
+def family_fades(results: Results, name: str) -> Array:
+    """The families that at matched lengths keep under half of their distance from the median r."""
+    family, distances = results.columns("family_members")["family"], []
+    for view in ("all", "length_matched"):
+        if (median := results.row("summary", view=view, set=name).get("median_r")) is None:
+            return np.zeros(family.max() + 1, bool)
+        concepts = results.columns("concepts", set=name, view=view)
+        own, reference = (np.bincount(family, concepts[side]) for side in ("chi", "chi_reference"))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            distances.append(np.log(own / reference) - median)
+    before, after = distances
+    return np.asarray(np.where(before > 0, after < before / 2, after > before / 2))
+
+
 def _overview(results: Results, fading: dict[str, set[int]]) -> Table:
     names = sorted(results.against_reference, key=lambda name: name == results.held_out)
     summaries = {name: results.row("summary", view="all", set=name) for name in names}
@@ -131,7 +145,9 @@ def _moved_most(results: Results, name: str, fading: set[int]) -> list[Block]:
     def families(direction: str) -> Table:
         entries = results.rows("families", set=name, moved=direction)
         entries.sort(key=lambda row: -row["r_low"] if direction == "over" else row["r_high"])
-        rows = rows_of([(Family(e["family"], name), e) for e in entries[:_FAMILIES]], direction)
+        faded = family_fades(results, name)
+        labelled = [(Family(e["family"], name, faded[e["family"]]), e) for e in entries[:_FAMILIES]]
+        rows = rows_of(list(labelled), direction)
         return Table("", "", ["Family of similar concepts", _R], rows, (0, 1))
 
     return [

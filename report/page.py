@@ -101,16 +101,18 @@ def _by_file(sections: list[Section], folder: str) -> dict[str, Figure]:
 
 
 def _write_figures(folder: Folder, figures: dict[str, Figure]) -> None:
-    """Images of an earlier report go, or they would pass for this one's."""
-    stale = {name for name in folder.names(FIGURES) if name.endswith((".png", ".svg", ".gif"))}
+    """Images of an earlier report go, or they would pass for this one's. A user's own stay."""
+    index, written = f"{FIGURES}/index.json", []
+    earlier = folder.read_json(index)["files"] if folder.exists(index) else []
     for name, figure in figures.items():
         from chiscope.report.static import image_files  # matplotlib takes a second to import
 
         for extension, content in image_files(figure):
-            folder.write(f"{name}.{extension}", content)
-            stale.discard(f"{name}.{extension}")
-    for name in stale:
+            written.append(f"{name}.{extension}")
+            folder.write(written[-1], content)
+    for name in folder.names(FIGURES).intersection(earlier).difference(written):
         folder.remove(name)
+    folder.write_json(index, {"files": written})
 
 
 def _render(template: str, **values: Any) -> str:

@@ -101,7 +101,7 @@ class Folder:
     @contextmanager
     def open_parquet(self, name: str) -> Iterator[pq.ParquetFile]:
         with self._reading(name), open_file(self.fs, self._path(name)) as source:
-            file = pq.ParquetFile(source, page_checksum_verification=True)
+            file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             self._check_format(name, (file.schema_arrow.metadata or {}).get(FORMAT_KEY.encode()))
             yield file
 

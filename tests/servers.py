@@ -19,6 +19,11 @@ import yaml
 from tests.studies import ROOT
 
 SECRET = "s3cret-that-must-not-leak"
+_ONE_DISK = (
+    "import shutil; shutil.rmtree = lambda path, *a, _real=shutil.rmtree, **k: "
+    "None if 'working_dir_files' in str(path) else _real(path, *a, **k)"
+)
+"""These nodes share a disk, on which each new one would delete the others' working folder."""
 _HEAD_ID = "f" * 51 + "0" * 5
 
 
@@ -95,8 +100,9 @@ class Cluster:
         self.python = self._dependencies_only()
         # With this file in its home, Ray asks no cloud metadata address about its host.
         config = self.folder / "ray_bootstrap_config.yaml"
-        config.write_text(yaml.safe_dump(_AUTOSCALING))
         self.port, self.dashboard = free_port(), free_port()
+        provider = _AUTOSCALING["provider"] | {"gcs_address": f"127.0.0.1:{self.port}"}
+        config.write_text(yaml.safe_dump(_AUTOSCALING | {"provider": provider}))
         self.variables = os.environ | variables
         self.variables |= {
             "HOME": str(self.folder),
@@ -167,6 +173,7 @@ class Cluster:
         venv.create(self.folder / "env", symlinks=True)
         packages = self.folder / f"env/lib/python3.{sys.version_info.minor}/site-packages"
         (packages / "others.pth").write_text(sysconfig.get_path("purelib"))
+        (packages / "one_disk.pth").write_text(_ONE_DISK)
         return self.folder / "env/bin/python"
 
 

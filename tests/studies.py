@@ -23,6 +23,7 @@ QUICK = {"resamples": 40, "reruns": 4, "count_control_draws": 2, "splits": 4}
 def settings_of(output, sae, sets, **others):
     fixed = {"max_tokens": 48, "min_tokens": 4, "window": 32, "check_fit": False, "analysis": QUICK}
     given = {"output": str(output), "sae": sae, "sets": sets, "precision": "float32"}
+    given["report"] = {"figures": False}
     return given | fixed | others
 
 

@@ -97,7 +97,7 @@ def test_each_corpus_draws_from_the_right_files_and_rows(hub, study, name, marks
         pytest.param("smollm2-fineweb", marks=pytest.mark.slow),
     ],
 )
-def test_a_study_runs_and_compares_every_set(name, hub, llama, sae, tmp_path, ray_session):
+def test_a_study_runs_and_compares_every_set(name, hub, llama, sae, tmp_path, warm_actors):
     settings = {"output": str(tmp_path), "model": llama, "sae": sae, "check_fit": False}
     settings |= {"max_tokens": 24, "report.figures": False, "analysis.min_documents": 10}
     study = miniature(name, hub, **settings)

@@ -71,6 +71,7 @@ def test_plan_run_rerun_status_and_report(study):
         ("sets.web.text=body", "web.jsonl has no field 'body'"),
         ("sae=/nowhere", "sae: /nowhere is neither a folder nor"),
         ("model=/nowhere", "/nowhere: no such model folder"),
+        ("report.labels=/nowhere.csv", "report.labels: there is no CSV"),
         ("sets.web.keep=0", "sets.web.keep: should be greater than 0"),
         ("output=s3://me:hunter2@bucket/run", "holds a password"),
     ],

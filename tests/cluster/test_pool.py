@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from chiscope.configs.errors import UserError
 from tests.studies import Work
 
-pytestmark = pytest.mark.usefixtures("ray_session")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_session")]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,21 @@ class Crashing:
         return work
 
 
+@dataclass(frozen=True)
+class Preempted:
+    """The first five actors all die while they load."""
+
+    folder: Path
+
+    def open(self, seat):
+        if len(list(self.folder.iterdir())) < 5:
+            (self.folder / str(os.getpid())).touch()
+            while len(list(self.folder.iterdir())) < 5:
+                time.sleep(0.05)
+            os._exit(1)
+        return abs
+
+
 @pytest.fixture
 def pool():
     import ray
@@ -43,10 +59,10 @@ def pool():
     made.release()
 
 
-def shape(cpus=0.1):
+def shape(cpus=0.1, replicas=1):
     from chiscope.cluster.machines import Shape
 
-    return Shape({"CPU": cpus}, threads=1, replicas=1, in_flight=2)
+    return Shape({"CPU": cpus}, threads=1, replicas=replicas, in_flight=2)
 
 
 def test_each_job_is_answered_once_though_its_actor_dies(pool, tmp_path):
@@ -58,6 +74,10 @@ def test_each_job_is_answered_once_though_its_actor_dies(pool, tmp_path):
 def test_a_job_that_keeps_crashing_stops_the_stage_and_is_named(pool, tmp_path):
     with pytest.raises(UserError, match="The shard 3 crashed its actor 4 times"):
         list(pool.map(Crashing(tmp_path, 99), shape(), range(8), lambda job: f"The shard {job}"))
+
+
+def test_actors_that_are_preempted_together_do_not_stop_the_stage(pool, tmp_path):
+    assert len(list(pool.map(Preempted(tmp_path), shape(replicas=5), range(5)))) == 5
 
 
 def test_a_long_wait_says_for_what(pool, tmp_path, monkeypatch):

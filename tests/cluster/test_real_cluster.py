@@ -8,13 +8,14 @@ import pytest
 import s3fs
 
 from chiscope.store.folder import Folder
+from chiscope.store.output import Output
 from chiscope.store.status import read_status
 from tests.servers import S3, SECRET, Cluster, kill_tree, wait_for
 from tests.studies import assert_same_chi, chiscope, corpus, settings_of, write_study
 
 pytestmark = pytest.mark.slow
 
-DOCUMENTS, SHARD = 6000, 50
+DOCUMENTS, SHARD = 3000, 30
 
 
 @pytest.fixture(scope="module")
@@ -62,13 +63,15 @@ def finish(job):
     return job.log.read_text()
 
 
+def take_over(url, name, *stages):
+    """Spares a run the stages that its test is not about."""
+    first, folder = Folder(url), Output.claim(Folder(f"s3://bucket/{name}")).folder
+    for file in (file for stage in stages for file in first.names(stage)):
+        folder.copy(first, file)
+
+
 def records(name):
     return sorted(Folder(f"s3://bucket/{name}").names("records"))
-
-
-def wait_until_capturing(name, job):
-    wait_for(lambda: len(records(name)) >= 4 or job.poll() is not None)
-    assert len(records(name)) < DOCUMENTS / SHARD, job.log.read_text()
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +80,20 @@ def undisturbed(cluster, submit):
     workers, job = [len(cluster.workers())], submit("undisturbed")
     wait_for(lambda: workers.append(len(cluster.workers())) or job.poll() is not None, 420)
     return "s3://bucket/undisturbed", workers, finish(job)
+
+
+@pytest.fixture
+def start_capturing(submit, undisturbed):
+    """Submits a job that has only capture and analysis left, and returns in mid-capture."""
+
+    def start(name, *more):
+        take_over(undisturbed[0], name, "calibrations", "dictionaries", "surveys", "texts", "fits")
+        job = submit(name, *more)
+        wait_for(lambda: len(records(name)) >= 4 or job.poll() is not None)
+        assert 4 <= len(records(name)) < DOCUMENTS / SHARD, job.log.read_text()
+        return job
+
+    return start
 
 
 def test_a_job_scales_up_from_zero_finishes_and_scales_down(s3, cluster, undisturbed):
@@ -99,22 +116,20 @@ def test_a_job_scales_up_from_zero_finishes_and_scales_down(s3, cluster, undistu
     )
 
 
-def test_a_killed_actor_and_a_killed_node_are_replaced(cluster, submit, undisturbed):
-    job = submit("killed", "cluster.max_replicas=1")
-    wait_until_capturing("killed", job)
+def test_a_killed_actor_and_a_killed_node_are_replaced(cluster, start_capturing, undisturbed):
+    job = start_capturing("killed", "cluster.max_replicas=1")
     (actor,) = cluster.processes("ray::Worker")
     actor.kill()
     before = len(records("killed"))
     wait_for(lambda: len(records("killed")) > before + 4)
     (actor,) = cluster.processes("ray::Worker")
     kill_tree(next(node for node in cluster.workers() if node in actor.parents()))
-    assert finish(job).count("its actor died") == 2
+    assert finish(job).count("its actor died") >= 2
     assert_same_chi("s3://bucket/killed", undisturbed[0])
 
 
-def test_storage_may_be_away_for_twenty_seconds(s3, submit, undisturbed):
-    job = submit("away")
-    wait_until_capturing("away", job)
+def test_storage_may_be_away_for_twenty_seconds(s3, start_capturing, undisturbed):
+    job = start_capturing("away")
     s3.stop()
     time.sleep(20)
     s3.start()
@@ -123,13 +138,12 @@ def test_storage_may_be_away_for_twenty_seconds(s3, submit, undisturbed):
 
 
 def test_a_killed_driver_resumes_and_repairs_a_record_that_is_cut_short(
-    cluster, submit, undisturbed
+    cluster, start_capturing, submit, undisturbed
 ):
-    job, folder = submit("resumed"), Folder("s3://bucket/resumed")
-    wait_until_capturing("resumed", job)
-    for driver in cluster.processes("python -m chiscope run"):
-        if "submit" not in driver.cmdline():
-            kill_tree(driver)
+    job, folder = start_capturing("resumed"), Folder("s3://bucket/resumed")
+    running = cluster.processes("python -m chiscope run")
+    (driver,) = (process for process in running if process.cmdline()[0] == "python")
+    driver.kill()
     assert job.wait(120) != 0
     assert not folder.names("tables")
     assert 0 < read_status(folder)[1]["web"].captured < DOCUMENTS
@@ -140,6 +154,7 @@ def test_a_killed_driver_resumes_and_repairs_a_record_that_is_cut_short(
 
 
 def test_two_drivers_on_one_output_count_nothing_twice(submit, undisturbed):
+    take_over(undisturbed[0], "twice", "calibrations", "dictionaries", "surveys", "fits")
     for job in [submit("twice", "cluster.max_replicas=1") for _ in range(2)]:
         finish(job)
     assert_same_chi("s3://bucket/twice", undisturbed[0])

@@ -15,20 +15,11 @@ from chiscope.store.status import read_status
 from tests import plain, tiny
 from tests.studies import Work, assert_same_chi, chi_of, corpus, run, settings_of
 
-pytestmark = pytest.mark.usefixtures("warm_actors", "no_report")
+pytestmark = pytest.mark.usefixtures("warm_actors")
 
 
 @pytest.fixture(scope="module")
-def no_report():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "chiscope.report.page.write_report", lambda r: r.folder.write("report.html", b"")
-        )
-        yield
-
-
-@pytest.fixture(scope="module")
-def first(tmp_path_factory, llama, sae, warm_actors, no_report):
+def first(tmp_path_factory, llama, sae, warm_actors):
     folder = tmp_path_factory.mktemp("first")
     corpus(folder / "web/a.jsonl", 320)
     tiny.write_jsonl(folder / "web/odd.jsonl", ["", " \n", "a", {"text": None}])

@@ -13,8 +13,9 @@ from tests.report.runs import HOSTILE
 
 @pytest.fixture(scope="module")
 def files(study):
-    for name in ("scatter_renamed.png", "notes.txt"):
+    for name in ("scatter_renamed.png", "my-own.png"):
         study.folder.write(f"figures/{name}", b"")
+    study.folder.write_json("figures/index.json", {"files": ["figures/scatter_renamed.png"]})
     write_report(study, Report())
     return {n.removeprefix("figures/"): study.folder.read(n) for n in study.folder.names("figures")}
 
@@ -39,7 +40,7 @@ def test_a_name_is_drawn_as_it_is(files):
 
 def test_old_images_go_and_other_files_stay(files):
     assert "scatter_renamed.png" not in files
-    assert "notes.txt" in files
+    assert "my-own.png" in files
 
 
 def test_file_names_are_safe_and_distinct():

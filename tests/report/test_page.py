@@ -182,3 +182,17 @@ def test_figures_are_written_as_people_read_them():
     values = (None, np.nan, -np.inf, np.inf, -0.001, 0, -1.234)
     assert [signed(value) for value in values] == ["–", "–", "−∞", "+∞", "+0.00", "0.00", "−1.23"]
     assert [number(value, ".3g") for value in (0.012345, 12345.6)] == ["0.0123", "12,346"]
+
+
+def test_a_family_that_only_length_moves_is_marked(tmp_path):
+    population = synthetic.Population(256, l0=20)
+    factors = np.where(np.arange(256) // 32 == 1, 3, 1)
+    samples = {
+        "a": population.draw(1500, 0),
+        "b": population.draw(600, 1, length=0.2, factors=factors),
+    }
+    for sample in samples.values():
+        sample.means[sample.window_tokens.sum(1) < 30, :, :32] *= 4
+    results = Results(published(tmp_path, population, samples), "sae")
+    faded = moved.family_fades(results, "b")[results.columns("family_members")["family"]]
+    assert faded[:32].mean() > 0.9 > 0.1 > faded[32:64].mean()
