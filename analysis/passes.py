@@ -1,14 +1,17 @@
 """Passes over the records, cut into tasks for whichever map function is given."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from chiscope.analysis.arrays import Ints
 from chiscope.analysis.chunks import COLUMNS, PEAK_COLUMNS, Chunk, FoldedChunk, Layout
@@ -20,6 +23,7 @@ from chiscope.store.folds import folds_file
 from chiscope.store.sets import Part, StoredSet, read_rows
 from chiscope.store.sums import SUMS, read_sums, sums_file, write_sums
 
+_THREADS = min(os.cpu_count() or 1, 8)
 _DOCUMENTS_PER_MERGE = 300
 """A task sums about this many documents in the time that the driver takes to merge its result."""
 
@@ -82,23 +86,25 @@ class Reader:
                 answers[key] = read_sums(self.folder, file)
             else:
                 waiting[tallies.setdefault(name, tally)].append((key, reduce, file))
-        for tally, sums in self._fill(documents, list(waiting)):
+
+        def settle(tally: Tally, sums: Sums) -> None:
             for key, reduce, file in waiting[tally]:
                 answers[key] = [np.asarray(array) for array in reduce(sums)]
                 write_sums(self.folder, file, answers[key])
+
+        for batch in _batches(list(waiting), self.workers.sums_bytes):
+            with ThreadPoolExecutor(_THREADS) as threads, threadpool_limits(1):
+                list(threads.map(settle, batch, self._fill(documents, batch)))
         return {key: [array[()] for array in arrays] for key, arrays in answers.items()}
 
-    def _fill(self, documents: Documents, tallies: Sequence[Tally]) -> Iterator[tuple[Tally, Sums]]:
-        """Each tally's sums. Only one pass's are held here at a time."""
-        for batch in _batches(tallies, self.workers.sums_bytes):
-            merged = [tally.start() for tally in batch]
-            read = partial(_sum_parts, self.folder, batch, self.layout)
-            for result in self.workers.map(read, _pieces(documents, self.workers.count)):
-                for index, tally in enumerate(batch):
-                    tally.merge(merged[index], result[index])
-                del result  # or it would be kept while the next arrives
-            for tally in batch:
-                yield tally, merged.pop(0)
+    def _fill(self, documents: Documents, tallies: list[Tally]) -> list[Sums]:
+        """Each tally's sums, from one pass."""
+        merged = [tally.start() for tally in tallies]
+        read = partial(_sum_parts, self.folder, tallies, self.layout)
+        for result in self.workers.map(read, _pieces(documents, self.workers.count)):
+            for tally, sums, more in zip(tallies, merged, result, strict=True):
+                tally.merge(sums, more)
+        return merged
 
 
 _Piece = list[tuple[Part, Ints, Ints]]

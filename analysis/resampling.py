@@ -126,7 +126,7 @@ def weighted_fits(
     sums = np.zeros((3, len(weights)))
     for block in _blocks(concepts):
         inverse = (1 / (scale * reference[block])).astype(np.float32)
-        r = weights @ (groups[:, block] * inverse)
+        r = weights @ (groups.take(block, axis=1) * inverse)
         np.log(np.maximum(r, floor * inverse, out=r), out=r)
         basis = np.array([np.ones(len(block)), np.log(reference[block]) - centre], np.float32)
         sums[:2] += basis @ r.T
@@ -137,11 +137,11 @@ def weighted_fits(
 
 def split_noise(halves: Floats, groups: Floats, concepts: Mask) -> float:
     """Var(ln χ_half 1 − ln χ_half 2) / 4 over the concepts positive in both: the splits' mean."""
-    sums = np.zeros((3, len(halves)))
+    sums, both_halves = np.zeros((3, len(halves))), np.concatenate([halves, 1 - halves])
     for block in _blocks(concepts):
-        first, second = np.split(np.concatenate([halves, 1 - halves]) @ groups[:, block], 2)
-        both = (first > 0) & (second > 0)
-        gap = np.log(np.where(both, ratio(first, second), 1))
+        first, second = np.split(both_halves @ groups.take(block, axis=1), 2)
+        both = np.minimum(first, second) > 0
+        gap = np.log(np.divide(first, second, out=np.ones_like(first), where=both))
         sums += [both.sum(axis=1), gap.sum(axis=1), np.vecdot(gap, gap)]
     return mean(ratio(sums[2], sums[0]) - ratio(sums[1], sums[0]) ** 2) / 4
 

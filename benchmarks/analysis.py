@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
 from scipy import optimize, sparse
 
 from chiscope.analysis.passes import Workers
@@ -24,6 +25,8 @@ from chiscope.analysis.resampling import resample
 from chiscope.analysis.study import analyse
 from chiscope.cluster.session import ray_session
 from chiscope.store.folder import Folder
+from chiscope.store.records import text_hashes
+from chiscope.store.sets import HeldOutShare
 from chiscope.store.shards import Shard
 from tests import synthetic
 
@@ -38,9 +41,17 @@ def population_of(firing):
         return synthetic.Population(WIDTH, l0, window=256, windows=4)
 
     def surplus(l0):
-        return np.count_nonzero(population(l0).draw(24, 0, length=0.75).s) / 24 - firing
+        return np.count_nonzero(population(l0).draw(96, 0, length=0.69).s) / 96 - firing
 
-    return population(optimize.brentq(surplus, 0.1, 300, rtol=0.02))
+    return population(optimize.brentq(surplus, 0.1, 300, rtol=0.005))
+
+
+def on_side(ids, held_out, random):
+    """The tokens in an order whose hash puts them in the held-out share, or outside it."""
+    no_cluster = pa.chunked_array([pa.nulls(1)])
+    while HeldOutShare(0.2, 0).holds(text_hashes([ids]), no_cluster)[0] != held_out:
+        ids = random.permutation(ids)
+    return ids
 
 
 def write_set(folder, population, name, count):
@@ -54,6 +65,8 @@ def write_set(folder, population, name, count):
         tokens = [random.permutation(ids) for ids in sample.tokens]
         for ids in tokens[: 5 * index]:
             ids[:] = ids[0] if len(ids) < 64 else np.resize(ids[:16], len(ids))  # loops
+        if name == "reference":  # capture stores a shard's held-out documents together
+            tokens = [on_side(ids, row < SHARD // 5, random) for row, ids in enumerate(tokens)]
         own = replace(sample, tokens=tokens, nll=random.normal(3, 0.4 + 0.05 * index, SHARD))
         parts.append(synthetic.store_part(folder, Shard(name, start, start + SHARD), own, firings))
     return tuple(parts)

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from chiscope.capture.settings import DoesNotFit
 from chiscope.cluster.machines import Resources, Shape, Watch
 from chiscope.cluster.progress import Progress
-from chiscope.cluster.session import joins_a_cluster
+from chiscope.cluster.session import KEEP_FREED_MEMORY, joins_a_cluster
 from chiscope.cluster.worker import Worker, Workload
 from chiscope.configs.errors import UserError, first_line
 
@@ -21,12 +21,6 @@ Job = TypeVar("Job")
 
 MAX_CRASHES = 4
 _LOADING = -1
-_KEEP_FREED_MEMORY = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
-}
-"""Otherwise glibc maps each large tensor anew, and a model on a CPU waits on page faults."""
 
 
 @dataclass(eq=False)
@@ -196,7 +190,7 @@ def actor_options(
     resources: Resources, threads: int | None, group: PlacementGroup | None, bundle: int
 ) -> dict[str, Any]:
     # OpenMP's count is per thread, and only the environment sets it for all of an actor's.
-    on_cpu = _KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(threads)}
+    on_cpu = KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(threads)}
     custom = {name: amount for name, amount in resources.items() if name not in ("CPU", "GPU")}
     return {
         "num_cpus": resources.get("CPU", 0),

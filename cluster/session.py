@@ -13,6 +13,14 @@ _EMBEDDED = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` rebuilds its environment in each worker
 }
 
+KEEP_FREED_MEMORY = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
+}
+"""For workers on a CPU. Otherwise each large array is mapped anew, and they wait on page faults."""
+
 
 def joins_a_cluster() -> bool:
     """True inside `ray job submit`, and wherever the user points RAY_ADDRESS at a cluster."""
