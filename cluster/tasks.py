@@ -48,7 +48,9 @@ def _as_row(outcome: object) -> pa.Table:
     """A pickle with its arrays beside it, so that the driver reads them in place."""
     buffers: list[pickle.PickleBuffer] = []
     head = pickle.dumps(outcome, protocol=5, buffer_callback=buffers.append)
-    pieces = [np.frombuffer(piece, np.uint8) for piece in (head, *(b.raw() for b in buffers))]
+    pieces = [
+        np.frombuffer(view, np.uint8) for view in [memoryview(head), *(b.raw() for b in buffers)]
+    ]
     ends = np.cumsum([0, *map(len, pieces)])
     layout = [None, pa.py_buffer(ends), pa.py_buffer(np.concatenate(pieces))]
     parts = pa.Array.from_buffers(pa.large_binary(), len(pieces), layout)

@@ -145,7 +145,7 @@ def _moved_most(results: Results, name: str, fading: set[int]) -> list[Block]:
     def families(direction: str) -> Table:
         entries = results.rows("families", set=name, moved=direction)
         entries.sort(key=lambda row: -row["r_low"] if direction == "over" else row["r_high"])
-        faded = family_fades(results, name)
+        faded = family_fades(results, name).tolist()
         labelled = [(Family(e["family"], name, faded[e["family"]]), e) for e in entries[:_FAMILIES]]
         rows = rows_of(list(labelled), direction)
         return Table("", "", ["Family of similar concepts", _R], rows, (0, 1))

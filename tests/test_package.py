@@ -47,7 +47,7 @@ def test_imports_point_down_and_only_the_cluster_imports_ray():
 
 def words_in(*pages):
     text = "".join((ROOT / "docs" / page).read_text() for page in pages)
-    return {word for code in re.findall("`[^`]+`", text) for word in re.findall(r"\w+", code)}
+    return {word for code in re.findall("`[^`\n]+`", text) for word in re.findall(r"\w+", code)}
 
 
 def test_the_docs_name_every_table_and_column():
