@@ -122,6 +122,7 @@ class Cluster:
         options = (
             *("--head", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=0"),
             *(f"--port={self.port}", f"--dashboard-port={self.dashboard}"),
+            f"--dashboard-agent-listen-port={free_port()}",
             *("--object-store-memory=200000000", "--disable-usage-stats"),
             *("--min-worker-port=0", "--max-worker-port=0", f"--autoscaling-config={config}"),
         )

@@ -95,6 +95,8 @@ def test_an_output_that_workers_do_not_see_is_refused(study):
 def test_ctrl_c_says_how_to_resume(study, tmp_path):
     arguments = ("run", study, f"output={tmp_path}", "cluster.shard_documents=2")
     options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True, "cwd": ROOT}
+    # A test run in the background inherits a SIGINT that is ignored.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command(*arguments), **options) as run:
         wait_for(lambda: Folder(tmp_path).names("records"))
         os.killpg(run.pid, signal.SIGINT)  # as a terminal sends it

@@ -59,7 +59,7 @@ def test_the_docs_name_every_setting():
     sections = (study.Study, study.Cluster, analysis.Analysis, report.Report)
     sections += (sets.CorpusSet, sets.MixSet, sets.RolloutSet)
     names = {name for section in sections for name in section.model_fields}
-    assert not names - words_in("studies.md", "methods.md", "corpora.md", "report.md")
+    assert not names - words_in("studies.md", "tables.md", "methods.md", "corpora.md", "report.md")
 
 
 def test_the_docs_link_to_files_that_exist():

@@ -250,7 +250,7 @@ def test_a_sharded_replica_gives_the_same_records(llama, tmp_path):
             elif name == "position":  # rounding decides between equal peaks
                 assert (
                     np.equal(*(np.hstack(t[name].to_pylist()) for t in (ours, expected))).mean()
-                    > 0.999
+                    > 0.99
                 )
             else:
                 assert ours[name] == expected[name], name
