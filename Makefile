@@ -7,6 +7,9 @@ INSTALL := $(BIN)/uv pip install --quiet $(if $(PIP_FIND_LINKS),--find-links $(P
 HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU')
 PACKAGES := analysis capture cli cluster configs report rollouts store
 
+# uv leaves bytecode to the first import. Without it, every Ray actor would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint test-vllm test-slow gpu
 
 install: $(VENV)/installed

@@ -1,7 +1,7 @@
 """Time and memory of the whole analysis, through Ray Data, on synthetic records.
 
 python -m benchmarks.analysis                 # 100,000 documents, 11,000 concepts firing in each
-python -m benchmarks.analysis --firing 1100 --scale 10
+python -m benchmarks.analysis --firing 500 --scale 10
 """
 
 import argparse

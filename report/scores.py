@@ -47,8 +47,8 @@ def _scores(results: Results, name: str) -> list[Block]:
     figure = Figure(
         f"Performance per concept in {name}",
         "The mean score of documents, weighted by the concept's activation, for concepts that fire "
-        f"in at least {often}. The dashed line is the median. Rare concepts scatter by chance, so "
-        "look for dots outside the funnel.",
+        f"in at least {often} documents. The dashed line is the median. "
+        "Rare concepts scatter by chance, so look for dots outside the funnel.",
         still(Chart("", x, Axis("performance"), [dots], [Rule("y", float(median))])),
         "performance",
     )
