@@ -33,6 +33,8 @@ def load_model(
     model: ModelRef, model_class: Any = transformers.AutoModelForCausalLM, **options: Any
 ) -> Any:
     """Refuses a checkpoint that lacks weights, which `transformers` would fill in at random."""
+    if getattr(load_config(model).get_text_config(), "attn_logit_softcapping", None):
+        options["attn_implementation"] = "eager"  # in 5.19 and before, the default drops the cap
     with _loading(model) as pinned:
         loaded, report = model_class.from_pretrained(
             model.local_name(), output_loading_info=True, **pinned, **options
