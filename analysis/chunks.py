@@ -11,7 +11,6 @@ from chiscope.analysis.arrays import Floats, Ints
 from chiscope.store.folds import matrix_of
 from chiscope.store.records import firings_of
 
-COLUMNS = ["sinks", "window_tokens", "window_entries", "concept", "mean"]
 PEAK_COLUMNS = ["tokens", "peak", "position"]
 
 

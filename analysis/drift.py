@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from chiscope.configs.study import Study
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
-from chiscope.store.records import firings_of
+from chiscope.store.records import MEAN_COLUMNS, firings_of
 from chiscope.store.sets import StoredSet, read_rows
 
 SCHEMA = pa.schema(
@@ -24,7 +24,7 @@ SCHEMA = pa.schema(
     }
 )
 
-_COLUMNS = ["index", "sinks", "window_tokens", "window_entries", "concept", "mean"]
+_COLUMNS = ["index", *MEAN_COLUMNS]
 
 
 def drift_table(

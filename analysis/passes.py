@@ -14,12 +14,13 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from chiscope.analysis.arrays import Ints
-from chiscope.analysis.chunks import COLUMNS, PEAK_COLUMNS, Chunk, FoldedChunk, Layout
+from chiscope.analysis.chunks import PEAK_COLUMNS, Chunk, FoldedChunk, Layout
 from chiscope.analysis.documents import SCANNED, Documents, scan_part
 from chiscope.analysis.tallies import Sums, Tally
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
 from chiscope.store.folds import folds_file
+from chiscope.store.records import MEAN_COLUMNS
 from chiscope.store.sets import Part, StoredSet, read_rows
 from chiscope.store.sums import SUMS, read_sums, sums_file, write_sums
 
@@ -139,7 +140,7 @@ def _scan_parts(
 
 
 def _sum_parts(folder: Folder, tallies: list[Tally], layout: Layout, piece: _Piece) -> list[Sums]:
-    columns = COLUMNS + PEAK_COLUMNS if any(tally.needs_peaks for tally in tallies) else COLUMNS
+    columns = MEAN_COLUMNS + (PEAK_COLUMNS if any(tally.needs_peaks for tally in tallies) else [])
     sums = [tally.start() for tally in tallies]
     for each in piece:
         for chunk in _chunks(folder, *each, columns, layout):

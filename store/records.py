@@ -17,6 +17,9 @@ DOCUMENT_COLUMNS = [
 ]
 """The small columns, which are enough to select documents."""
 
+MEAN_COLUMNS = ["sinks", "window_tokens", "window_entries", "concept", "mean"]
+"""Enough for `firings_of` to give s(c, d)."""
+
 _ROW_GROUP = 128
 _MEAN_BITS, _PEAK_BITS = 10, 7
 _ENCODINGS = {

@@ -12,7 +12,7 @@ from chiscope.configs.errors import UserError, suggestion
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
 from chiscope.store.folds import peaks_file
-from chiscope.store.records import firings_of
+from chiscope.store.records import MEAN_COLUMNS, firings_of
 from chiscope.store.results import POINTER, read_manifest
 from chiscope.store.sets import Part
 
@@ -59,10 +59,9 @@ class Run:
     def firings(self, name: str, dictionary: str | None = None) -> sparse.csr_array:
         """s(c, d), with a row per document as in `documents`, and a column per concept."""
         width = self._dictionary(dictionary).width
-        columns = ["sinks", "window_tokens", "window_entries", "concept", "mean"]
         matrices = []
         for part, documents in self._parts(name, dictionary):
-            firings = firings_of(self.folder.read_parquet(part.records, columns))
+            firings = firings_of(self.folder.read_parquet(part.records, MEAN_COLUMNS))
             matrices.append(firings.by_document(width)[np.asarray(documents["row"])])
         matrix = sparse.vstack(matrices, format="csr")
         matrix.sort_indices()
