@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from chiscope.cli import atlas, rollouts, saes
+from chiscope.cli.arguments import OutputUrl, Overrides, resumable
 from chiscope.cli.console import console, errors
 from chiscope.cli.show import show
 from chiscope.configs.errors import UserError
@@ -21,11 +23,6 @@ app = typer.Typer(
 StudyName = Annotated[
     str, typer.Argument(metavar="STUDY", help="A YAML file, or a bundled study such as `demo`.")
 ]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Such as sets.web.documents=5000."),
-]
-OutputUrl = Annotated[str, typer.Argument(metavar="OUTPUT", help="A study's `output`.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -45,11 +42,8 @@ def run(study: StudyName, overrides: Overrides = None) -> None:
     from chiscope.cli.summary import print_summary
     from chiscope.cluster.study import run_study
 
-    try:
+    with resumable():
         print_summary(run_study(settings, Bars()))
-    except KeyboardInterrupt:
-        errors.print("Stopped. Finished shards are stored: run the same command to resume.")
-        raise typer.Exit(130) from None
 
 
 @app.command()
@@ -83,6 +77,8 @@ def report(output: OutputUrl) -> None:
 
 
 app.command()(show)
+for _module in (rollouts, saes, atlas):
+    app.add_typer(_module.commands)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Finds all that a study names, so that a mistake shows before any work starts."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -11,8 +10,7 @@ from chiscope.configs.sets import RolloutSet
 from chiscope.configs.study import Study
 from chiscope.store.checkpoints import ModelRef, SaeRef, find_model, find_sae
 from chiscope.store.corpus.sets import CorpusDraw
-from chiscope.store.folder import Folder
-from chiscope.store.output import ENTRIES
+from chiscope.store.output import ENTRIES, output_folder
 
 _MAX_TOKENS = 1024
 _STORED_CHARACTERS = 1 << 16
@@ -21,7 +19,7 @@ _CHARACTERS_PER_TOKEN = 32
 
 class Inputs:
     def __init__(self, study: Study) -> None:
-        self.folder = _output(study.output)
+        self.folder = output_folder(study.output)
         characters = max(_STORED_CHARACTERS, _CHARACTERS_PER_TOKEN * (study.max_tokens or 0))
         outputs = tuple(f"{self.folder.root}/{name}" for name in ENTRIES)
         self.corpora = {
@@ -51,17 +49,6 @@ class Inputs:
 
             for url in label_urls(study.report, list(self.requests)).values():
                 read_labels(url, width=sys.maxsize)
-
-
-def _output(url: str) -> Folder:
-    folder = Folder(url)
-    is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    if is_job and folder.is_local and "working_dir_files" in folder.root:
-        raise UserError(
-            f"output: inside a Ray job, {url} lies in Ray's temporary folder and would be lost. "
-            "Give an absolute path on a shared mount, or a URL such as s3://bucket/run."
-        )
-    return folder
 
 
 def _model_of(saes: list[SaeRef]) -> ModelRef:

@@ -12,8 +12,8 @@ from ray.core.generated import autoscaler_pb2
 
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.session import joins_a_cluster
+from chiscope.configs.cluster import Cluster
 from chiscope.configs.errors import UserError
-from chiscope.configs.study import Cluster
 
 Resources = dict[str, float]
 

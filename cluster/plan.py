@@ -3,9 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -20,32 +19,25 @@ from chiscope.capture.settings import (
     Pass,
     Request,
 )
+from chiscope.cluster.corpora import Corpora, Slice
 from chiscope.cluster.inputs import Inputs
 from chiscope.configs.sets import RolloutSet
 from chiscope.configs.study import HELD_OUT, Study
 from chiscope.rollouts.settings import Rollouts
-from chiscope.store.corpus.sampling import NotSurveyed, Piece, gather
-from chiscope.store.corpus.streams import SURVEYS, Stream, Survey
+from chiscope.store.corpus.sampling import NotSurveyed
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folds import Keep, folds_file
 from chiscope.store.hashing import fingerprint
 from chiscope.store.sets import HeldOutShare, Part, StoredSet
-from chiscope.store.shards import Shard, StoredShards
+from chiscope.store.shards import Shard
 from chiscope.store.status import SetLayout
 from chiscope.store.texts import TEXTS
 
 _DRIFT_DOCUMENTS = 500
 _FIT_SHARDS = 8
 _FIT_TOKENS = {"cpu": 1024, "cuda": 32_768}
-STORED = ("fits", "nll", "records", "folds", SURVEYS, TEXTS, "calibrations")
-"""Each is listed before what it is made from, since another driver may be adding to both."""
-
-
-class Slice(NamedTuple):
-    """A shard's documents up to `stop`."""
-
-    shard: Shard
-    stop: int
+MADE = ("fits", "nll", "records", "folds")
+"""The folders of what is made from texts."""
 
 
 class _Place(NamedTuple):
@@ -74,14 +66,16 @@ class Plan:
         self.study, self.inputs = study, Inputs(study)
         self.folder = self.inputs.folder
         self.calibration = cache(self._read_calibration)
-        self.pieces = cache(self._draw)
-        self._surveys: dict[str, Survey] = {}
+        self.corpora = Corpora(
+            self.folder, self.inputs.corpora, lambda: self.shard_size, cache(self._tokenizer)
+        )
         self.refresh()
 
     def refresh(self) -> None:
-        self.stored = {n: size for each in STORED for n, size in self.folder.sizes(each).items()}
-        self.slices = cache(self._slices)
-        self.texts = StoredShards(name for name in self.stored if name.startswith(TEXTS))
+        """Each kind is listed before what it is made from: another driver may be adding to both."""
+        self.stored = {n: size for each in MADE for n, size in self.folder.sizes(each).items()}
+        self.stored |= self.corpora.refresh() | self.folder.sizes("calibrations")
+        self.slices, self.texts = cache(self._slices), self.corpora.texts
 
     def uncalibrated(self) -> list[Request]:
         return [each for each in self.inputs.requests.values() if each.file not in self.stored]
@@ -109,22 +103,6 @@ class Plan:
             on_gpu if self.first.device == "cuda" else on_cpu
         )
 
-    def unsurveyed(self) -> list[Stream]:
-        """Streams to read before the corpora's draws are known. There may be more afterwards."""
-        try:
-            gather([partial(self.pieces, name) for name in self.inputs.corpora])
-        except NotSurveyed as missing:
-            return list({stream.name: stream for stream in missing.streams}.values())
-        return []
-
-    def unread(self) -> list[tuple[Piece, list[Shard]]]:
-        """Text shards of corpora that are not stored."""
-        missing = {}
-        for piece in (piece for name in self.inputs.corpora for piece in self.pieces(name)):
-            if shards := [shard for shard in self._cover(piece) if shard not in self.texts]:
-                missing[piece.stream.name] = piece, shards
-        return list(missing.values())
-
     def rollouts(self, name: str) -> Rollouts:
         spec, first = self.study.sets[name], self.first
         assert isinstance(spec, RolloutSet)
@@ -144,9 +122,7 @@ class Plan:
             return [
                 Slice(s, count) for s in self.texts.cover(rollouts.stream, count, self.shard_size)
             ]
-        return [
-            Slice(s, piece.documents) for piece in self.pieces(name) for s in self._cover(piece)
-        ]
+        return self.corpora.slices(name)
 
     def orphans(self) -> list[str]:
         """What was made from rollouts that are gone. Sampling them again may give other texts."""
@@ -245,25 +221,8 @@ class Plan:
     def _read_calibration(self, file: str) -> Calibration:
         return TypeAdapter(Calibration).validate_python(self.folder.read_json(file))
 
-    def _draw(self, name: str) -> list[Piece]:
-        tokenizer = cache(
-            lambda: Tokenizer.from_buffer(self.folder.read(self.first.tokenizer_file))
-        )
-        return self.inputs.corpora[name].pieces(self._read_surveys, tokenizer)
-
-    def _read_surveys(self, streams: Sequence[Stream]) -> list[Survey]:
-        if missing := [stream for stream in streams if stream.survey_file not in self.stored]:
-            raise NotSurveyed(missing)
-        if new := list({stream.survey_file for stream in streams} - self._surveys.keys()):
-            with ThreadPoolExecutor(1 if self.folder.is_local else 32) as threads:
-                found = threads.map(self.folder.read_json, new)
-                self._surveys |= {
-                    name: Survey(**each) for name, each in zip(new, found, strict=True)
-                }
-        return [self._surveys[stream.survey_file] for stream in streams]
-
-    def _cover(self, piece: Piece) -> list[Shard]:
-        return self.texts.cover(piece.stream.name, piece.documents, self.shard_size)
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer.from_buffer(self.folder.read(self.first.tokenizer_file))
 
     def _sample(self, name: str) -> list[Slice]:
         """A set's first shards, on which float8 is compared with 16 bits."""
@@ -300,7 +259,7 @@ class Plan:
             return 1.0
         if self._kept_file in self.stored:
             return float(self.folder.read_json(self._kept_file)["share"])
-        documents = sum(piece.documents for piece in self.pieces(self.study.reference))
+        documents = sum(piece.documents for piece in self.corpora.pieces(self.study.reference))
         return min(1.0, self.study.keep / documents)
 
     def _share(self, name: str) -> HeldOutShare | None:

@@ -6,9 +6,10 @@ A file's name says what it holds and how it was made, so a file of the right nam
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from chiscope.cluster.plan import STORED, Plan
+from chiscope.cluster.plan import MADE, Plan
 from chiscope.cluster.progress import Progress
 from chiscope.configs.errors import UserError
+from chiscope.store.corpus.streams import SURVEYS
 from chiscope.store.folder import Folder
 from chiscope.store.folds import folds_file, peaks_file
 from chiscope.store.output import MARKER
@@ -17,27 +18,28 @@ from chiscope.store.texts import TEXTS
 
 
 class Lender:
-    """Each method copies what the plan lacks of one kind, and returns whether there was any."""
+    """Each method copies what the plan lacks of one kind."""
 
     def __init__(self, url: str, plan: Plan, progress: Progress) -> None:
         self.folder, self.plan, self.progress = Folder(url), plan, progress
         if not self.folder.exists(MARKER):
             raise UserError(f"reuse: {self.folder.url()} holds no run.")
-        self.stored = {
-            name for each in (*STORED, "dictionaries") for name in self.folder.names(each)
-        }
+        kinds = (*MADE, SURVEYS, TEXTS, "calibrations", "dictionaries")
+        self.stored = {name for each in kinds for name in self.folder.names(each)}
 
-    def calibrations(self) -> bool:
+    def calibrations(self) -> None:
         requests = [each for each in self.plan.uncalibrated() if each.file in self.stored]
         if requests:  # first the files that a calibration names
             tokenizers = [name for name in self.stored if name.startswith("dictionaries/tokenizer")]
             self._copy([*tokenizers, *(each.decoder_file for each in requests)], "dictionaries")
-        return self._copy((each.file for each in requests), "calibrations")
+        self._copy((each.file for each in requests), "calibrations")
 
     def surveys(self) -> bool:
-        return self._copy((stream.survey_file for stream in self.plan.unsurveyed()), "surveys")
+        """Whether there were any."""
+        streams = self.plan.corpora.unsurveyed()
+        return self._copy((stream.survey_file for stream in streams), SURVEYS)
 
-    def texts(self) -> bool:
+    def texts(self) -> None:
         plan = self.plan
         lacking = {
             shard.stream: stop
@@ -46,11 +48,9 @@ class Lender:
             if shard not in plan.texts
         }
         shards = (Shard.of_file(name) for name in self.stored if name.startswith(TEXTS))
-        return self._copy(
-            (s.file(TEXTS) for s in shards if s.start < lacking.get(s.stream, 0)), TEXTS
-        )
+        self._copy((s.file(TEXTS) for s in shards if s.start < lacking.get(s.stream, 0)), TEXTS)
 
-    def records(self) -> bool:
+    def records(self) -> None:
         plan, sums, names = self.plan, [], []
         for job in (job for _, jobs in plan.uncaptured() for job in jobs):
             wanted = [name for name in (*job.records, job.nll) if name and name in self.stored]
@@ -62,7 +62,7 @@ class Lender:
                     sums += [file(name) for name in kept for file in (folds_file, peaks_file)]
         self.stored |= set(sums)
         self._copy(sums, "sums")
-        return self._copy([*names, *(job.file for job in plan.unfitted())], "records")
+        self._copy([*names, *(job.file for job in plan.unfitted())], "records")
 
     def _has_the_same(self, name: str) -> bool:
         return name in self.stored and self.folder.read(name) == self.plan.folder.read(name)

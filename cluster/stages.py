@@ -1,67 +1,34 @@
 """The stages of a study that need Ray. Each does what the plan says is left."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 import pyarrow as pa
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from chiscope.analysis.passes import Workers
 from chiscope.analysis.study import analyse
 from chiscope.capture.settings import CaptureJob, DoesNotFit, FitJob, Pass, Request
-from chiscope.cluster.machines import Machines
+from chiscope.cluster.compute import Compute
 from chiscope.cluster.plan import Plan
-from chiscope.cluster.pool import Pool
-from chiscope.cluster.progress import Advance, Progress
-from chiscope.cluster.session import joins_a_cluster
+from chiscope.cluster.progress import Advance
 from chiscope.cluster.tasks import cpu_count, map_tasks
 from chiscope.cluster.workloads import Calibrate, Capture, MeasureFit, Sample
-from chiscope.configs.errors import UserError
-from chiscope.store.corpus.sampling import Piece
-from chiscope.store.corpus.streams import Shuffled, Stream
 from chiscope.store.dictionaries import StoredDictionary
-from chiscope.store.output import Output
 from chiscope.store.shards import Shard
-
-Work = TypeVar("Work")
-
-_DOCUMENTS_PER_DRAW = 16_384
-"""A task that draws from a file holds this many documents, at most, until it has them in order."""
 
 
 class Stages:
-    def __init__(self, plan: Plan, output: Output, progress: Progress) -> None:
-        self.plan, self.output, self.progress = plan, output, progress
-        self.settings = plan.study.cluster
-        self.machines, self.pool = Machines(self.settings, progress), Pool(progress)
-        if joins_a_cluster():
-            _check_every_machine(output)
+    def __init__(self, plan: Plan, compute: Compute) -> None:
+        self.plan, self.settings = plan, plan.study.cluster
+        self.output, self.progress = compute.output, compute.progress
+        self.machines, self.pool = compute.machines, compute.pool
 
     def calibrate(self, requests: Sequence[Request]) -> None:
         shape = self.machines.shape(self.settings.gpus_per_actor)
         with self.progress.stage("Calibrating", len(requests), "SAEs") as advance:
             for _ in self.pool.map(Calibrate(self.output), shape, requests, lambda r: r.sae.name):
                 advance(1)
-
-    def survey(self, streams: Sequence[Stream]) -> None:
-        work = partial(_survey, self.output, self.plan.shard_size)
-        with self.progress.stage("Reading", sum(len(s.files) for s in streams), "files") as advance:
-            for files in self._on_cpus(work, streams):
-                advance(files)
-
-    def draw(self, unread: Sequence[tuple[Piece, list[Shard]]]) -> None:
-        size = self.plan.shard_size
-        step = max(1, _DOCUMENTS_PER_DRAW // size)
-        tasks = [
-            (piece, own[i : i + step]) for piece, own in unread for i in range(0, len(own), step)
-        ]
-        total = sum(len(shard) for _, shards in unread for shard in shards)
-        with self.progress.stage("Drawing", total, "documents") as advance:
-            for documents in self._on_cpus(partial(_draw, self.output, size), tasks):
-                advance(documents)
 
     def sample(self, name: str, shards: Sequence[Shard]) -> None:
         gpus = self.settings.tensor_parallel if self.machines.use_gpus else 1
@@ -118,15 +85,10 @@ class Stages:
         for job, _ in self.pool.map(workload, shape, jobs, self._describe):
             advance(job.documents)
 
-    def _on_cpus(self, function: Callable[[Work], int], work: Sequence[Work]) -> Iterator[int]:
-        if joins_a_cluster() or ray.available_resources().get("CPU", 0) < 1:
-            self.pool.release()
-        self.machines.require({"CPU": 1})
-        return map_tasks(function, work)
-
     def _describe(self, job: CaptureJob) -> str:
         stream = Shard.of_file(job.texts).stream
-        pieces = self.plan.pieces(job.set) if job.set in self.plan.inputs.corpora else []
+        corpora = self.plan.corpora
+        pieces = corpora.pieces(job.set) if job.set in corpora.draws else []
         files = Counter(f.url for p in pieces if p.stream.name == stream for f in p.stream.files)
         origin = f" (from {next(iter(files))}{' and others' * (len(files) > 1)})" if files else ""
         return f"The shard {self.output.folder.url(job.texts)} of {job.set}{origin}"
@@ -134,36 +96,3 @@ class Stages:
 
 def _rollouts(name: str, shard: Shard) -> str:
     return f"Sampling rollouts {shard.start} to {shard.stop - 1} of {name}"
-
-
-def _survey(output: Output, shard_size: int, stream: Stream) -> int:
-    stream.survey(output.open(), shard_size)
-    return len(stream.files)
-
-
-def _draw(output: Output, shard_size: int, task: tuple[Piece, list[Shard]]) -> int:
-    (stream, _, survey), shards = task
-    if isinstance(stream, Shuffled):
-        stream.store(output.open(), shards, survey.documents)
-    else:  # its survey stored these shards, and they have since been deleted
-        stream.survey(output.open(), shard_size)
-    return sum(map(len, shards))
-
-
-def _check_every_machine(output: Output) -> None:
-    """Machines that join later are checked when they get work."""
-
-    @ray.remote(num_cpus=0)
-    def check() -> UserError | None:
-        try:
-            output.open()
-        except UserError as error:
-            return error
-        return None
-
-    places = [
-        NodeAffinitySchedulingStrategy(n["NodeID"], soft=True) for n in ray.nodes() if n["Alive"]
-    ]
-    for error in ray.get([check.options(scheduling_strategy=place).remote() for place in places]):
-        if error:
-            raise error

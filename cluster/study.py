@@ -1,24 +1,21 @@
 """Runs a study from wherever it stands. Ray starts only if there is work for it."""
 
 from collections import defaultdict
-from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from chiscope.capture.settings import MAX_ERROR, Calibration
-from chiscope.cluster.journal import Journal
+from chiscope.cluster.job import Job
 from chiscope.cluster.outlook import outlook
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.provenance import manifest_of, provenance_tables
 from chiscope.cluster.reuse import Lender
-from chiscope.cluster.session import ray_session
 from chiscope.configs.study import Study
 from chiscope.store import Run
 from chiscope.store.folder import DamagedFile
-from chiscope.store.output import Output
 from chiscope.store.results import REPORT, describe_anew, is_published, publish
 from chiscope.store.status import write_layout
 
@@ -32,35 +29,29 @@ def run_study(study: Study, progress: Progress | None = None) -> Run:
     """Computes what is not stored yet, publishes the tables and writes the report."""
     plan, progress = Plan(study), progress or Progress()
     progress.planned(outlook(plan))
-    journal = Journal(plan.folder, progress, plan.set_named_in)
-    runner = _Runner(plan, journal)
-    with journal.running():
-        with runner.stack:
-            runner.run_and_repair()
+    with Job(study.output, study.cluster, progress, set_of=plan.set_named_in) as job:
+        _Runner(plan, job).run_and_repair()
         run = Run(study.output)
         if not run.folder.exists(REPORT):
             from chiscope.report.page import write_report  # slow to import
 
-            with journal.stage("Writing the report", 1, "pages") as advance:
+            with job.progress.stage("Writing the report", 1, "pages") as advance:
                 write_report(run)
                 advance(1)
     return run
 
 
 class _Runner:
-    def __init__(self, plan: Plan, progress: Progress) -> None:
-        self.plan, self.progress, self.stack = plan, progress, ExitStack()
-        self.lenders = [Lender(url, plan, progress) for url in plan.study.reuse]
-        self.output = Output.claim(plan.folder)
+    def __init__(self, plan: Plan, job: Job) -> None:
+        self.plan, self.job, self.progress = plan, job, job.progress
+        self.lenders = [Lender(url, plan, job.progress) for url in plan.study.reuse]
 
     @cached_property
     def stages(self) -> "Stages":
-        self.stack.enter_context(ray_session())
-        from chiscope.cluster.stages import Stages  # it imports Ray, which the session sets up
+        compute = self.job.compute
+        from chiscope.cluster.stages import Stages  # it imports Ray, which `compute` sets up
 
-        stages = Stages(self.plan, self.output, self.progress)
-        self.stack.callback(stages.pool.release)
-        return stages
+        return Stages(self.plan, compute)
 
     def run_and_repair(self) -> None:
         """A damaged file is made again, once."""
@@ -94,14 +85,13 @@ class _Runner:
 
     def _survey(self) -> None:
         plan = self.plan
-        while streams := plan.unsurveyed():
+        while plan.corpora.unsurveyed():
             write_layout(plan.folder, plan.layout())
             if not any(lender.surveys() for lender in self.lenders):
-                self.stages.survey(streams)
+                self.job.compute.survey(plan.corpora)
                 plan.refresh()
-        for name, corpus in plan.inputs.corpora.items():
-            for note in corpus.notes(plan.pieces(name)):
-                self.progress.note(f"{name}: {note}")
+        for note in plan.corpora.notes():
+            self.progress.note(note)
         plan.bind_kept_share()
         write_layout(plan.folder, plan.layout())
 
@@ -113,8 +103,8 @@ class _Runner:
             plan.refresh()
         for lender in self.lenders:
             lender.texts()
-        if unread := plan.unread():
-            self.stages.draw(unread)
+        if plan.corpora.unread():
+            self.job.compute.draw(plan.corpora)
             plan.refresh()
         for name in plan.inputs.generators:
             if shards := plan.unsampled(name):

@@ -6,9 +6,14 @@ PREFIX = "chiscope:"
 """Marks a bundled SAE or corpus in a study."""
 
 _HERE = Path(__file__).parent
-STUDIES = {path.stem: path for path in sorted(_HERE.glob("studies/*.yaml"))}
 SAES = {PREFIX + path.name: path for path in sorted(_HERE.glob("saes/*"))}
 STANDARD_LIBRARY = PREFIX + "python-stdlib"
+
+
+def configs_of(command: str) -> dict[str, Path]:
+    """The bundled configs of a command, by name. Those of `run` are studies."""
+    folder = "studies" if command == "run" else f"jobs/{command}"
+    return {path.stem: path for path in sorted(_HERE.glob(f"{folder}/*.yaml"))}
 
 
 def calibration_texts() -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class UserError(Exception):
@@ -20,3 +21,11 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def require(extra: str, *modules: str) -> None:
+    """Refuses to go on without an extra's libraries, and gives the command that installs them."""
+    if missing := [name for name in modules if not find_spec(name)]:
+        raise UserError(
+            f'{missing[0]} is not installed. In chiscope\'s folder, run: pip install ".[{extra}]"'
+        )

@@ -1,17 +1,20 @@
-"""From a YAML file and `key=value` overrides to a checked study."""
+"""From a YAML file and `key=value` overrides to checked settings."""
 
 import re
 import reprlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from chiscope.configs.bundled import STUDIES
+from chiscope.configs.bundled import configs_of
 from chiscope.configs.errors import UserError, first_line
+from chiscope.configs.section import Section
 from chiscope.configs.study import Study
+
+Settings = TypeVar("Settings", bound=Section)
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 100_000
@@ -21,7 +24,7 @@ _IN_PUNCTUATION = ("while scanning an alias", "while scanning a double-quoted sc
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps a study within its limits, and reads every key as a name that appears once."""
+    """Keeps a config within its limits, and reads every key as a name that appears once."""
 
     yaml_implicit_resolvers = {}
 
@@ -77,26 +80,35 @@ def _refuse(problem: str, where: Any) -> NoReturn:
 
 def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
     """Reads a study file, or a bundled study by its name."""
+    return load(Study, "run", name, overrides)
+
+
+def load(kind: type[Settings], command: str, name: str, overrides: Sequence[str] = ()) -> Settings:
+    """Reads a command's config from a file, or a bundled one by its name."""
+    one, several = ("study", "studies") if kind is Study else ("config", "configs")
     path = Path(name).expanduser()
     if not path.is_file():
-        if name not in STUDIES:
-            raise UserError(f"{name}: no such file. The bundled studies are: {', '.join(STUDIES)}.")
-        path = STUDIES[name]
+        if name not in (bundled := configs_of(command)):
+            raise UserError(
+                f"{name}: no such file. The bundled {several} are: {', '.join(bundled)}."
+            )
+        path = bundled[name]
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{name} is over {MAX_BYTES >> 20} MiB, which is the limit for a study.")
+        raise UserError(f"{name} is over {MAX_BYTES >> 20} MiB, which is the limit for a {one}.")
     try:
         settings = _parse(path.read_bytes(), name)
     except OSError as error:
         raise UserError(f"{name}: {error.strerror}.") from None
     if not isinstance(settings, dict):
-        raise UserError(f"{name}: a study is a YAML mapping with `output`, `sae` and `sets`.")
+        needed = ", ".join(f"`{k}`" for k, each in kind.model_fields.items() if each.is_required())
+        raise UserError(f"{name}: a {one} is a YAML mapping with {needed}.")
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals or not all(key.split(".")) or key.count(".") > MAX_DEPTH:
             raise UserError(f"{override}: write an override as key=value, such as max_tokens=256.")
         settings = _with(settings, key, _value(value, override))
     try:
-        return Study.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         problems = error.errors()[:_SHOWN_PROBLEMS]
         raise UserError("\n".join(f"{name}: {_describe(each)}" for each in problems)) from None

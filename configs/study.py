@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from chiscope.configs.analysis import Analysis
+from chiscope.configs.cluster import Cluster, Engine, Precision
 from chiscope.configs.errors import suggestion
 from chiscope.configs.report import Report
 from chiscope.configs.section import Names, Section, as_list
@@ -20,30 +21,6 @@ from chiscope.configs.sets import AnySet
 
 HELD_OUT = "held_out"
 """The name of the set that a held-out share of the reference becomes."""
-
-Precision = Literal["float32", "bfloat16", "float16", "float8"]
-Engine = Literal["auto", "vllm", "transformers"]
-
-
-class Cluster(Section):
-    """How the work is spread. None of it changes a result."""
-
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes GPUs if the cluster has any or can start some."""
-    max_replicas: PositiveInt | None = None
-    """The most copies of a model that run at once. By default, one to a GPU or CPU machine."""
-    accelerator_type: str | None = None
-    """The kind of GPU, as Ray names it, such as `H100`."""
-    tensor_parallel: PositiveInt = 1
-    """The GPUs of one machine over which vLLM spreads a generator."""
-    model_shards: PositiveInt | None = None
-    """Actors over which a capture replica spreads the model's blocks. By default, as must be."""
-    sae_shards: PositiveInt | None = None
-    """Actors over which a capture replica spreads each SAE's latents. By default, as must be."""
-    gpus_per_actor: Annotated[float, Field(gt=0, le=1)] = 1
-    """The share of a GPU that one capture actor takes."""
-    shard_documents: PositiveInt | None = None
-    """Documents per shard, the most work that a crash loses. By default, set by the device."""
 
 
 class Study(Section):
@@ -57,7 +34,7 @@ class Study(Section):
     """The encoder model: a hub name, `name@revision` or a folder. By default, the SAE's."""
     sets: Annotated[dict[str, AnySet], Field(min_length=1, max_length=256)]
     """The sets, by name."""
-    reference: str
+    reference: str = ""
     """The set that the others are compared with. By default, the first."""
     held_out: float | str = 0.2
     """The share of the reference that shows what noise alone gives, or the name of such a set."""

@@ -1,7 +1,9 @@
 """The layout of a run folder, and the proof that every machine sees the same one."""
 
+import os
 import socket
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,8 +15,20 @@ ENTRIES = (
     *(MARKER, "run.json", "plan.json", "status.json", "report.html"),
     *("calibrations/", "dictionaries/", "surveys/", "texts/", "records/", "nll/"),
     *("folds/", "peaks/", "fits/", "sums/", "results/", "tables/", "figures/"),
+    *("answers/", "windows/"),
 )
-"""All that chiscope writes into an `output`."""
+"""All that a study writes into an `output`."""
+
+
+def output_folder(url: str) -> Folder:
+    folder = Folder(url)
+    is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    if is_job and folder.is_local and "working_dir_files" in folder.root:
+        raise UserError(
+            f"output: inside a Ray job, {url} lies in Ray's temporary folder and would be lost. "
+            "Give an absolute path on a shared mount, or a URL such as s3://bucket/run."
+        )
+    return folder
 
 
 @dataclass(frozen=True)
@@ -25,10 +39,10 @@ class Output:
     id: str
 
     @classmethod
-    def claim(cls, folder: Folder) -> Self:
+    def claim(cls, folder: Folder, entries: Sequence[str] = ENTRIES) -> Self:
         """Marks the folder as a run's, unless that would later overwrite someone's files."""
         if not folder.exists(MARKER):
-            taken = [name for name in ENTRIES if folder.exists(name.rstrip("/"))]
+            taken = [name for name in entries if folder.exists(name.rstrip("/"))]
             if taken and not folder.exists(MARKER):  # another driver may just have claimed it
                 raise UserError(
                     f"{folder.url(taken[0])} exists, and is not chiscope's. "

@@ -64,7 +64,7 @@ def read_status(folder: Folder) -> tuple[Activity, dict[str, SetStatus]]:
     sets = folder.read_json(LAYOUT)["sets"] if folder.exists(LAYOUT) else {}
     stored = [name for each in (TEXTS, "records") for name in folder.names(each)]
     status = {name: _status(folder, SetLayout(**layout), stored) for name, layout in sets.items()}
-    if activity.state == "finished":
+    if activity.state == "finished" and sets:
         run = Run(folder.url())
         skipped = Counter[str]()
         for row in run.table("sets").to_pylist()[: len(run.sets)]:

@@ -25,7 +25,7 @@ def ray_session():
 @pytest.fixture(scope="module")
 def warm_actors(ray_session):
     """A module's studies share their actors, each of which takes seconds to import torch."""
-    from chiscope.cluster import pool, progress, stages
+    from chiscope.cluster import compute, pool, progress
 
     shared = pool.Pool(progress.Progress())
 
@@ -34,7 +34,7 @@ def warm_actors(ray_session):
         return SimpleNamespace(map=shared.map, release=lambda: None)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "Pool", lend)
+        patch.setattr(compute, "Pool", lend)
         yield
     shared.release()
 

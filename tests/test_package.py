@@ -15,7 +15,7 @@ from chiscope.configs import analysis, report, sets, study
 from tests.studies import ROOT
 
 LAYERS = {"configs": 0, "store": 1, "cluster": 3, "cli": 4}
-LAYERS |= dict.fromkeys(("analysis", "capture", "report", "rollouts"), 2)
+LAYERS |= dict.fromkeys(("analysis", "capture", "concepts", "report", "rollouts"), 2)
 FILES = [
     path.relative_to(ROOT)
     for package in LAYERS

@@ -1,0 +1,5 @@
+"""The commands for building a concept library."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""Where concepts come from, what they do, and what they are called."""

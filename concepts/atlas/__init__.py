@@ -1,0 +1,1 @@
+"""A readable library of concepts, built from a corpus."""

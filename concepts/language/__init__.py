@@ -1,0 +1,1 @@
+"""Questions to a language model, whose answers are parsed, stored and paid for once."""

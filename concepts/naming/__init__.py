@@ -1,0 +1,1 @@
+"""Names for an SAE's concepts, and tests of those names."""

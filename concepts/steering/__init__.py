@@ -1,0 +1,1 @@
+"""Editing a concept inside the model, and measuring the effect."""
