@@ -1,33 +1,38 @@
-"""The interface of a sampling engine, and the choice of one."""
+"""The choice of a sampling engine."""
 
-from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Protocol
 
 import torch
 
 from chiscope.configs.errors import UserError
+from chiscope.rollouts.prompts import Engine
 from chiscope.rollouts.transformers_engine import TransformersEngine
 from chiscope.rollouts.vllm_engine import VllmEngine, vllm_runs
 from chiscope.store.checkpoints import ModelRef
 
-
-class Engine(Protocol):
-    name: str
-
-    def sample(self, start: int, stop: Sequence[int], seeds: Sequence[int]) -> list[list[int]]:
-        """A rollout per seed, from the model's own softmax, up to and with its first stop token."""
+__all__ = ["Engine", "open_engine"]
 
 
 def open_engine(
-    choice: str, generator: ModelRef, length: int, device: torch.device, gpus: int = 1
+    choice: str,
+    generator: ModelRef,
+    context: int,
+    device: torch.device,
+    gpus: int = 1,
+    precision: str = "auto",
 ) -> Engine:
-    """An engine whose rollouts have at most `length` tokens."""
+    """An engine for at most `context` tokens, of prompt and completion together.
+
+    The precision `auto` is the checkpoint's own on a GPU, and float32 on a CPU.
+    """
     installed = find_spec("vllm") is not None
     if choice == "vllm" and not installed:
         raise UserError('engine: vLLM is not installed. Add it with: pip install ".[vllm]"')
+    if device.type != "cuda" and precision == "float16":
+        raise UserError("precision: float16 is hundreds of times slower than float32 on a CPU.")
+    dtype = "float32" if precision == "auto" and device.type != "cuda" else precision
     if choice == "vllm" or (choice == "auto" and installed and vllm_runs(generator, device)):
-        return VllmEngine(generator, length, device, gpus)
+        return VllmEngine(generator, context, device, gpus, dtype)
     if gpus > 1:
         raise UserError("cluster.tensor_parallel needs vLLM, which cannot run this model here.")
-    return TransformersEngine(generator, length, device)
+    return TransformersEngine(generator, context, device, dtype)

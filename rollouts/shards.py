@@ -2,12 +2,12 @@
 
 import json
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 from chiscope.configs.bundled import calibration_texts
 from chiscope.rollouts.engine import open_engine
+from chiscope.rollouts.prompts import Prompt
 from chiscope.rollouts.settings import Rollouts
 from chiscope.rollouts.vocabulary import Vocabulary
 from chiscope.store.folder import Folder
@@ -26,18 +26,14 @@ class RolloutSampler:
         self.rollouts = rollouts
         self.vocabulary = Vocabulary(rollouts.generator, rollouts.spec)
         self.length = rollout_length(rollouts, self.vocabulary)
-        self._thread = ThreadPoolExecutor(1)  # vLLM keeps state in the thread that started it
-        opening = self._thread.submit(
-            open_engine, engine, rollouts.generator, self.length, device, gpus
-        )
-        self.engine = opening.result()
+        self.engine = open_engine(engine, rollouts.generator, self.length + 1, device, gpus)
 
     def sample(self, shard: Shard) -> list[Document]:
         """Every rollout of the shard. Empty ones are kept here, so that they can be counted."""
         indices = range(shard.start, shard.stop)
         start, stop = self.vocabulary.start, self.vocabulary.stop
-        seeds = [self.rollouts.seed_of(index) for index in indices]
-        sampled = self._thread.submit(self.engine.sample, start, stop, seeds).result()
+        prompts = [Prompt([start], self.length, self.rollouts.seed_of(i), stop) for i in indices]
+        sampled = [completion.ids for completion in self.engine.generate(prompts)]
         documents = []
         for index, ids in zip(indices, sampled, strict=True):
             ended = ids[-1] in stop

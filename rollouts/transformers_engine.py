@@ -1,104 +1,144 @@
 """Batched sampling with `transformers`, for wherever vLLM does not run."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from threading import Lock
 
 import numpy as np
 import torch
 import transformers
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers.cache_utils import DynamicLayer
 
+from chiscope.rollouts.decoding import Rows
+from chiscope.rollouts.prefill import SharedPrefill, plain_prefill, shares_prefixes
+from chiscope.rollouts.prompts import Completion, Prompt, check_lengths
 from chiscope.store.checkpoints import ModelRef
 from chiscope.store.pretrained import load_model
 
 _MAX_BATCH = 256
 _BLOCK = 256
-_CACHE_STEP = 32
 _CPU_CACHE_BYTES = 4 << 30
 
 
 class TransformersEngine:
-    """Its own loop, since `generate` has one seed for a batch and keeps running finished rows."""
+    """Its own loop, since `generate` has one seed for a batch and keeps running finished rows.
+
+    Nothing is cached between calls, so a hook on `model` may change from one to the next.
+    """
 
     name = f"transformers {transformers.__version__}"
+    constrains = False
 
-    def __init__(self, generator: ModelRef, length: int, device: torch.device) -> None:
-        on_gpu = device.type == "cuda"
-        self.model = load_model(generator, dtype="auto" if on_gpu else "float32", device_map=device)
-        self.length, self.device = length, device
+    def __init__(
+        self, generator: ModelRef, context: int, device: torch.device, dtype: str = "float32"
+    ) -> None:
+        self.model = load_model(generator, dtype=dtype, device_map=device)
+        self.context, self.device, self._alone = context, device, Lock()
+        self.dtype = str(self.model.dtype).removeprefix("torch.")
         config = self.model.config.get_text_config()
-        per_token = 2 * config.num_hidden_layers * config.hidden_size * self.model.dtype.itemsize
         heads = getattr(config, "num_attention_heads", 1)
-        per_token *= (getattr(config, "num_key_value_heads", None) or heads) / heads
-        room = torch.cuda.mem_get_info(device)[0] / 2 if on_gpu else _CPU_CACHE_BYTES
-        self.batch = int(np.clip(room / (per_token * length), 1, _MAX_BATCH))
+        width = getattr(config, "head_dim", None) or config.hidden_size / heads
+        width *= getattr(config, "num_key_value_heads", None) or heads
+        per_token = 2 * config.num_hidden_layers * width * self.model.dtype.itemsize
+        room = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else _CPU_CACHE_BYTES
+        self.cache_tokens = int(room / per_token)
+        self.shares_prefixes = shares_prefixes(self.model)
 
-    def sample(self, start: int, stop: Sequence[int], seeds: Sequence[int]) -> list[list[int]]:
-        batches = (seeds[i : i + self.batch] for i in range(0, len(seeds), self.batch))
-        return [ids for batch in batches for ids in self._sample(start, set(stop), batch)]
+    def generate(self, prompts: Sequence[Prompt]) -> list[Completion]:
+        check_lengths(prompts, self.context)
+        if any(prompt.schema is not None for prompt in prompts):
+            raise ValueError("Only an engine that constrains takes a schema.")
+        done: dict[int, Completion] = {}
+        with self._alone, torch.inference_mode():
+            shared = SharedPrefill(self.model)
+            for batch in self._batches(prompts):
+                own = [prompts[i] for i in batch]
+                ids = [prompt.ids for prompt in own]
+                if self.shares_prefixes:
+                    rows = shared(ids, goes_on=any(prompt.length > 1 for prompt in own))
+                else:
+                    rows = plain_prefill(self.model, ids)
+                done.update(zip(batch, self._complete(own, rows), strict=True))
+        return [done[i] for i in range(len(prompts))]
 
-    @torch.inference_mode()
-    def _sample(self, start: int, stop: set[int], seeds: Sequence[int]) -> list[list[int]]:
-        draws = np.stack([np.random.default_rng(seed).random((self.length, 2)) for seed in seeds])
-        rollouts: list[list[int]] = [[] for _ in seeds]
-        running = np.arange(len(seeds))
-        tokens = torch.full((len(seeds),), start, device=self.device)
-        state: dict[str, Any] = {}
-        for step in range(self.length):
-            output = self.model(input_ids=tokens[:, None], use_cache=True, **state)
-            state = {
-                key: output[key] for key in ("past_key_values", "cache_params") if key in output
-            }
-            for layer in getattr(state.get("past_key_values"), "layers", ()) if not step else ():
-                if type(layer) is DynamicLayer:
-                    layer.__class__ = _RoomyLayer
-            tokens = _draw(output.logits[:, -1], torch.tensor(draws[running, step]).to(self.device))
-            sampled = tokens.tolist()
-            for row, token in zip(running, sampled, strict=True):
-                rollouts[row].append(token)
-            going = [i for i, token in enumerate(sampled) if token not in stop]
-            if not going:
+    def _batches(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
+        """Sorted, so that shared prefixes are neighbours, and cut where the cache would be full."""
+
+        def kind(i: int) -> tuple[bool, int]:
+            return prompts[i].length > 1, 0 if self.shares_prefixes else len(prompts[i].ids)
+
+        batch: list[int] = []
+        given = new = 0
+        for i in sorted(range(len(prompts)), key=lambda i: (kind(i), list(prompts[i].ids))):
+            given, new = max(given, len(prompts[i].ids)), max(new, prompts[i].length)
+            is_full = len(batch) >= min(_MAX_BATCH, self.cache_tokens // (given + new))
+            if batch and (is_full or kind(i) != kind(batch[0])):
+                yield batch
+                batch, given, new = [], len(prompts[i].ids), prompts[i].length
+            batch.append(i)
+        if batch:
+            yield batch
+
+    def _complete(self, prompts: Sequence[Prompt], rows: Rows) -> list[Completion]:
+        if prompts[0].length > 1:
+            return self._decode(prompts, rows)
+        logprobs = rows.logits.float().log_softmax(-1)
+        return [
+            Completion.chosen(prompt.choices, own[list(prompt.choices)].tolist())
+            if prompt.choices
+            else drawn
+            for prompt, own, drawn in zip(
+                prompts, logprobs, self._decode(prompts, rows), strict=True
+            )
+        ]
+
+    def _decode(self, prompts: Sequence[Prompt], rows: Rows) -> list[Completion]:
+        longest = max(prompt.length for prompt in prompts)
+        draws = np.stack([np.random.default_rng(p.seed).random((longest, 2)) for p in prompts])
+        temperatures = np.array([prompt.temperature for prompt in prompts], np.float32)
+        stops = [frozenset(prompt.stop) for prompt in prompts]
+        completions = [Completion([], [], []) for _ in prompts]
+        running = np.arange(len(prompts))
+        for step in range(longest):
+            uniform = torch.tensor(draws[running, step]).to(self.device)
+            tokens, logprobs = _next(rows.logits, torch.tensor(temperatures[running]), uniform)
+            going = []
+            for row, token, logprob in zip(
+                running, tokens.tolist(), logprobs.tolist(), strict=True
+            ):
+                completions[row].ids.append(token)
+                completions[row].logprobs.append(logprob)
+                going.append(token not in stops[row] and step + 1 < prompts[row].length)
+            if not any(going):
                 break
-            if len(going) < len(running):
-                kept = torch.tensor(going, device=self.device)
-                running, tokens = running[going], tokens[kept]
-                for cache in state.values():
-                    cache.reorder_cache(kept)
-        return rollouts
+            if not all(going):
+                kept = rows.keep(np.array(going))
+                running, tokens = running[kept], tokens[kept]
+            rows.append(tokens)
+        return completions
 
 
-class _RoomyLayer(DynamicLayer):
-    """Appends in place, where its parent copies the whole cache at every token."""
-
-    _room: list[Tensor] | None = None
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        assert self.keys is not None
-        assert self.values is not None
-        used = self.keys.shape[2]
-        if not self._room or self._room[0].shape[2] == used:
-            self._room = [pad(past, (0, 0, 0, _CACHE_STEP)) for past in (self.keys, self.values)]
-        for room, new in zip(self._room, (key_states, value_states), strict=True):
-            room[:, :, used : used + 1] = new
-        self.keys, self.values = (room[:, :, : used + 1] for room in self._room)
-        return self.keys, self.values
-
-    def reorder_cache(self, beam_idx: Any) -> None:
-        super().reorder_cache(beam_idx)
-        self._room = None
+def _next(logits: Tensor, temperatures: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+    """A token for each row, and its logprob at temperature 1."""
+    logits = logits.float()
+    chances = logits.softmax(-1)
+    if (temperatures == 1).all():
+        tokens = _draw(chances, uniform)
+    elif not temperatures.any():
+        tokens = logits.argmax(-1)
+    else:
+        temperatures = temperatures.to(logits.device)
+        drawn = _draw((logits / temperatures.clamp(min=1e-6)[:, None]).softmax(-1), uniform)
+        tokens = torch.where(temperatures == 0, logits.argmax(-1), drawn)
+    return tokens, chances.gather(1, tokens[:, None])[:, 0].log()
 
 
-def _draw(logits: Tensor, uniform: Tensor) -> Tensor:
+def _draw(chances: Tensor, uniform: Tensor) -> Tensor:
     """Inverts each row's cumulative distribution: first over blocks of tokens, then within one.
 
     So the sums can be float64, which the rarest tokens need, and still cost little.
     """
-    chances = pad(logits.float().softmax(-1), (0, -logits.shape[1] % _BLOCK))
-    blocks = chances.unflatten(1, (-1, _BLOCK))
+    blocks = pad(chances, (0, -chances.shape[1] % _BLOCK)).unflatten(1, (-1, _BLOCK))
     block = _invert(blocks.sum(2), uniform[:, 0])
     return block * _BLOCK + _invert(blocks[torch.arange(len(block)), block], uniform[:, 1])
 

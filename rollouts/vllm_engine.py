@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 
+from chiscope.rollouts.prompts import MAX_CHOICES, Completion, Prompt, check_lengths
 from chiscope.store.checkpoints import ModelRef
 from chiscope.store.pretrained import load_config
 
@@ -27,45 +30,71 @@ def vllm_runs(generator: ModelRef, device: torch.device) -> bool:
 
 
 class VllmEngine:
-    def __init__(self, generator: ModelRef, length: int, device: torch.device, gpus: int) -> None:
+    constrains = True
+
+    def __init__(
+        self, generator: ModelRef, context: int, device: torch.device, gpus: int, dtype: str
+    ) -> None:
         _configure()
         import vllm
 
-        if device.type == "cuda":
-            options = {"gpu_memory_utilization": 0.88, "tensor_parallel_size": gpus}
-        else:
+        options: dict[str, Any] = {"gpu_memory_utilization": 0.88, "tensor_parallel_size": gpus}
+        if device.type != "cuda":
             os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
-            options = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}  # type: ignore[dict-item]
-        self.name, self.length = f"vllm {vllm.__version__}", length
-        self.llm = vllm.LLM(
+            options = {"enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
+        self.name, self.context = f"vllm {vllm.__version__}", context
+        self._thread = ThreadPoolExecutor(1)  # vLLM keeps state in the thread that started it
+        self.llm = self._thread.submit(
+            vllm.LLM,
             generator.local_name(),
             revision=generator.revision,
-            max_model_len=length + 1,
+            tokenizer_revision=generator.revision,
+            dtype=dtype,
+            max_model_len=context,
+            max_logprobs=MAX_CHOICES,
             generation_config="vllm",  # not the model's, which may ask for top-k
-            skip_tokenizer_init=True,
+            # Where any white space is allowed, small models write it until the length is used up.
+            structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
             distributed_executor_backend="mp" if gpus > 1 else None,
             **options,
-        )
+        ).result()
+        self.dtype = str(self.llm.model_config.dtype).removeprefix("torch.")
 
-    def sample(self, start: int, stop: Sequence[int], seeds: Sequence[int]) -> list[list[int]]:
-        from vllm import SamplingParams
+    def generate(self, prompts: Sequence[Prompt]) -> list[Completion]:
+        check_lengths(prompts, self.context)
+        inputs = [{"prompt_token_ids": list(map(int, prompt.ids))} for prompt in prompts]
+        parameters = [_parameters(prompt) for prompt in prompts]
+        call = self._thread.submit(self.llm.generate, inputs, parameters, use_tqdm=False)
+        return [_completion(p, r.outputs[0]) for p, r in zip(prompts, call.result(), strict=True)]
 
-        parameters = [
-            SamplingParams(
-                temperature=1.0,
-                top_k=0,
-                top_p=1.0,
-                seed=seed,
-                max_tokens=self.length,
-                stop_token_ids=list(stop),
-                ignore_eos=True,  # or the generation config's end tokens would be added
-                detokenize=False,
-            )
-            for seed in seeds
-        ]
-        prompts = [{"prompt_token_ids": [start]} for _ in seeds]
-        results = self.llm.generate(prompts, parameters, use_tqdm=False)
-        return [list(result.outputs[0].token_ids) for result in results]
+
+def _parameters(prompt: Prompt) -> Any:
+    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+    is_free = prompt.schema is None
+    return SamplingParams(
+        temperature=prompt.temperature,
+        top_k=0,
+        top_p=1.0,
+        seed=prompt.seed,
+        max_tokens=prompt.length,
+        stop_token_ids=list(prompt.stop),
+        ignore_eos=is_free,  # or the generation config's end tokens would be added
+        structured_outputs=None if is_free else StructuredOutputsParams(json=prompt.schema),
+        logprobs=len(prompt.choices),
+        logprob_token_ids=list(prompt.choices) or None,
+        flat_logprobs=True,
+        detokenize=False,
+    )
+
+
+def _completion(prompt: Prompt, output: Any) -> Completion:
+    flat = output.logprobs
+    if prompt.choices:
+        by_token = dict(zip(flat.token_ids, flat.logprobs, strict=True))
+        return Completion.chosen(prompt.choices, [by_token[token] for token in prompt.choices])
+    # A position's first entry is the token that was sampled.
+    return Completion(list(output.token_ids), [flat.logprobs[i] for i in flat.start_indices], [])
 
 
 def _configure() -> None:

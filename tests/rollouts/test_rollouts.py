@@ -1,6 +1,9 @@
 """Rollouts are pure samples, on both engines."""
 
+import json
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +13,9 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 
 from chiscope.configs.errors import UserError
 from chiscope.configs.sets import RolloutSet
+from chiscope.rollouts import prefill
 from chiscope.rollouts.engine import open_engine
+from chiscope.rollouts.prompts import Prompt
 from chiscope.rollouts.settings import Rollouts
 from chiscope.rollouts.shards import RolloutSampler, rollout_length
 from chiscope.rollouts.vocabulary import Vocabulary
@@ -38,13 +43,17 @@ def picky(tmp_path_factory):
     scope="module", params=["transformers", pytest.param("vllm", marks=pytest.mark.vllm)]
 )
 def engine(request, picky):
-    engine = open_engine(request.param, find_model(picky), 8, DEVICE)
+    engine = open_engine(request.param, find_model(picky), 40, DEVICE)
     assert engine.name.startswith(request.param)
     return engine
 
 
+def sample(engine, stop, seeds):
+    return [each.ids for each in engine.generate([Prompt([0], 8, seed, stop) for seed in seeds])]
+
+
 def test_tokens_follow_the_softmax(engine, picky):
-    rollouts = torch.tensor([[0, *ids] for ids in engine.sample(0, [], range(1500))])
+    rollouts = torch.tensor([[0, *ids] for ids in sample(engine, [], range(1500))])
     with torch.no_grad():
         chances = AutoModelForCausalLM.from_pretrained(picky)(rollouts[:, :-1]).logits.softmax(-1)
     # Each token's rank given its own context, which shows truncation and temperature at any step.
@@ -60,30 +69,102 @@ def test_tokens_follow_the_softmax(engine, picky):
 
 
 def test_a_rollout_depends_on_its_seed_alone(engine):
-    together = engine.sample(0, [], range(20))
+    together = sample(engine, [], range(20))
     assert len(set(map(tuple, together))) == 20
-    assert engine.sample(0, [], [13, 2]) == [together[13], together[2]]
+    assert sample(engine, [], [13, 2]) == [together[13], together[2]]
 
 
 def test_a_rollout_ends_at_its_first_stop_token_and_at_no_other(engine):
-    free, stop = engine.sample(0, [], range(300)), list(range(100, 140))
+    free, stop = sample(engine, [], range(300)), list(range(100, 140))
     assert any(1 in ids[:-1] for ids in free)
-    for ids, cut in zip(free, engine.sample(0, stop, range(300)), strict=True):
+    for ids, cut in zip(free, sample(engine, stop, range(300)), strict=True):
         assert cut == ids[: next((i + 1 for i, token in enumerate(ids) if token in stop), 8)]
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "gemma3", "qwen3_next", "mamba"])
-def test_the_cache_gives_each_architecture_its_own_distribution(tmp_path, architecture):
-    def sharpen(model):
-        model.get_output_embeddings().weight = torch.nn.Parameter(
-            1e4 * torch.randn(400, tiny.WIDTH)
-        )
+def branching_prompts():
+    """A shared head, groups that differ in their last tokens, repeats, and prefixes of others."""
+    random = np.random.default_rng(0)
 
-    folder = tiny.save_model(tmp_path, architecture, change=sharpen, tie_word_embeddings=False)
-    engine = open_engine("transformers", find_model(folder), 40, torch.device("cpu"))
-    (ids,) = engine.sample(5, [], [0])
-    logits = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([[5, *ids[:-1]]])).logits
-    assert logits[0].argmax(1).tolist() == ids
+    def tokens(most):
+        return random.integers(3, 400, random.integers(1, most)).tolist()
+
+    head = tokens(12)
+    stems = [head + tokens(12) for _ in range(4)] + [tokens(20), [5]]
+    ids = [stem + tokens(4) for stem in stems for _ in range(3)] + stems + stems[:2] + [head]
+    lengths = random.integers(1, 12, len(ids)).tolist()
+    return [
+        Prompt(each, length, i) for i, (each, length) in enumerate(zip(ids, lengths, strict=True))
+    ]
+
+
+@torch.no_grad()
+def teacher_forced(model, prompt, ids):
+    logits = model(torch.tensor([[*prompt.ids, *ids[:-1]]], device=model.device)).logits
+    return logits[0, len(prompt.ids) - 1 :].log_softmax(-1).cpu()
+
+
+def check_logprobs(model, prompts, completions):
+    for prompt, (ids, logprobs, _) in zip(prompts, completions, strict=True):
+        assert len(ids) == prompt.length
+        plain = teacher_forced(model, prompt, ids)[range(len(ids)), ids]
+        np.testing.assert_allclose(logprobs, plain, atol=2e-3)
+
+
+def test_prompts_of_mixed_length_get_the_logprobs_of_the_plain_forward_pass(engine, picky):
+    prompts = branching_prompts()
+    check_logprobs(AutoModelForCausalLM.from_pretrained(picky), prompts, engine.generate(prompts))
+
+
+def test_greedy_prompts_choices_and_samples_share_a_call_from_any_thread(engine, picky):
+    model = AutoModelForCausalLM.from_pretrained(picky)
+    greedy, free = Prompt([7, 8, 9], 6, temperature=0), Prompt([7, 8], 5, seed=3)
+    choice, cold = Prompt([7, 8, 9, 10], 1, choices=[50, 7, 300]), replace(greedy, temperature=0.02)
+    with ThreadPoolExecutor(2) as threads:
+        mixed, (alone,) = threads.map(engine.generate, [[greedy, choice, free, cold], [free]])
+    assert teacher_forced(model, greedy, mixed[0].ids).argmax(1).tolist() == mixed[0].ids
+    chances = teacher_forced(model, choice, [0])[0, choice.choices].softmax(0)
+    np.testing.assert_allclose(mixed[1].chances, chances, atol=1e-4)
+    assert mixed[1].ids == [choice.choices[chances.argmax()]]
+    assert mixed[2].ids == alone.ids
+    assert mixed[3].ids[0] == mixed[0].ids[0]
+    check_logprobs(model, [greedy, choice, free, cold], mixed)
+    with pytest.raises(UserError, match="context of 40"):
+        engine.generate([Prompt([1] * 30, 11)])
+
+
+def test_a_schema_is_obeyed_or_refused(engine, picky):
+    schema = {"type": "object", "properties": {"a": {"enum": ["x", "y"]}}, "required": ["a"]}
+    prompts = [Prompt([7], 30, seed, schema=schema) for seed in range(6)]
+    if not engine.constrains:
+        with pytest.raises(ValueError, match="schema"):
+            engine.generate(prompts)
+        return
+    words = vocabulary_of(picky).tokenizer
+    for ids, _, _ in engine.generate(prompts):
+        assert json.loads(words.decode(ids, skip_special_tokens=True))["a"] in "xy"
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_each_architecture_gets_its_own_distribution(tmp_path, monkeypatch, architecture):
+    monkeypatch.setitem(prefill._ROW_TOKENS, "cpu", 24)
+    folder = tiny.save_model(tmp_path, architecture)
+    engine = open_engine("transformers", find_model(folder), 60, torch.device("cpu"))
+    assert engine.shares_prefixes == (architecture not in ("qwen3_next", "bloom", "mamba"))
+    engine.cache_tokens = 400  # several batches
+    prompts = [*branching_prompts()[:: 1 if engine.shares_prefixes else 3], Prompt([5], 40)]
+    check_logprobs(engine.model, prompts, engine.generate(prompts))
+
+
+def test_a_shared_prefix_is_computed_once(llama):
+    engine = open_engine("transformers", find_model(llama), 160, torch.device("cpu"))
+    seen, projected = [], []
+    model = engine.model
+    model.model.embed_tokens.register_forward_hook(lambda *call: seen.append(call[2].shape[1]))
+    model.lm_head.register_forward_hook(lambda *call: projected.append(call[2].shape[1]))
+    head = list(range(100))
+    ids = [head + [stem] * 20 + [end] for stem in range(100, 180) for end in range(4)]
+    engine.generate([Prompt(each, 1) for each in ids])
+    assert (sum(seen), sum(projected)) == (100 + 80 * (20 + 4), 320)
 
 
 def rollouts_of(folder, name="a", text_tokens=None, **spec):
