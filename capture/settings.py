@@ -17,7 +17,7 @@ Dtype = Literal["float32", "bfloat16", "float16"]
 MAX_ERROR = 0.03
 """How far a 16-bit type's activations may be from float32's, as the median relative error."""
 
-_MIN_EXPLAINED_VARIANCE = 0.5
+MIN_EXPLAINED_VARIANCE = 0.5
 _MAX_L0_FACTOR = 3
 
 
@@ -88,12 +88,12 @@ class Calibration:
     def check_fit(self, sae: SaeRef, model: ModelRef) -> None:
         """Refuses an SAE that was not trained on these activations: its χ would mean nothing."""
         l0_is_off = sae.l0 and not 1 / _MAX_L0_FACTOR <= self.l0 / sae.l0 <= _MAX_L0_FACTOR
-        if self.explained_variance >= _MIN_EXPLAINED_VARIANCE and not l0_is_off:
+        if self.explained_variance >= MIN_EXPLAINED_VARIANCE and not l0_is_off:
             return
         stated = f" (stated: {sae.l0:.0f})" if sae.l0 else ""
         raise UserError(
             f"The SAE {sae.name} does not fit {model.name} at {self.hook}: explained variance is "
-            f"{self.explained_variance:.2f} (at least {_MIN_EXPLAINED_VARIANCE} is needed) and L0 "
+            f"{self.explained_variance:.2f} (at least {MIN_EXPLAINED_VARIANCE} is needed) and L0 "
             f"is {self.l0:.0f}{stated}. Check `model` and the SAE's hook, or set check_fit=false."
         )
 
