@@ -5,9 +5,10 @@ from pathlib import Path
 
 from chiscope.capture.settings import Request
 from chiscope.configs.bundled import PREFIX
-from chiscope.configs.errors import UserError
-from chiscope.configs.sets import RolloutSet
+from chiscope.configs.errors import UserError, suggestion
+from chiscope.configs.sets import CorpusSet, MixSet, RolloutSet, ShardSet, TrueContinuations
 from chiscope.configs.study import Study
+from chiscope.rollouts.settings import Imported, imported
 from chiscope.store.checkpoints import ModelRef, SaeRef, find_model, find_sae
 from chiscope.store.corpus.sets import CorpusDraw
 from chiscope.store.output import ENTRIES, output_folder
@@ -22,17 +23,33 @@ class Inputs:
         self.folder = output_folder(study.output)
         characters = max(_STORED_CHARACTERS, _CHARACTERS_PER_TOKEN * (study.max_tokens or 0))
         outputs = tuple(f"{self.folder.root}/{name}" for name in ENTRIES)
-        self.corpora = {
-            name: CorpusDraw(name, spec, characters, study.seed, outputs)
-            for name, spec in study.sets.items()
-            if not isinstance(spec, RolloutSet)
-        }
+        self.corpora: dict[str, CorpusDraw] = {}
+        """Of each set that is read from files, and the prompts of each that has some."""
+        self.imported: dict[str, list[tuple[Imported, int]]] = {}
+        for name, spec in study.sets.items():
+            if isinstance(spec, CorpusSet | MixSet):
+                self.corpora[name] = CorpusDraw(name, spec, characters, study.seed, outputs)
+            elif isinstance(spec, ShardSet):
+                self.imported[name] = imported(name, spec, study.seed)
+            elif isinstance(spec, TrueContinuations):
+                _check_continues(study, name, spec.continuations_of)
+            elif spec.prompts:  # models that are given the same files get the same prompts
+                prompts = spec.prompt_corpus(spec.documents)
+                room = characters + _CHARACTERS_PER_TOKEN * spec.prefix_tokens
+                self.corpora[name] = CorpusDraw(name, prompts, room, study.seed, outputs, "prompts")
         saes = [find_sae(name) for name in study.sae]
         self.model = find_model(study.model) if study.model else _model_of(saes)
         self.generators = {
             name: find_model(spec.model)
             for name, spec in study.sets.items()
             if isinstance(spec, RolloutSet)
+        }
+        """Of each set whose texts are decoded from a model's tokens, that model."""
+        self.generators |= {name: own[0][0].generator for name, own in self.imported.items()}
+        self.generators |= {
+            name: self.generators[spec.continuations_of]
+            for name, spec in study.sets.items()
+            if isinstance(spec, TrueContinuations)
         }
         contexts = [sae.context for sae in saes if sae.context]
         max_tokens = study.max_tokens or min([_MAX_TOKENS, *contexts])
@@ -49,6 +66,16 @@ class Inputs:
 
             for url in label_urls(study.report, list(self.requests)).values():
                 read_labels(url, width=sys.maxsize)
+
+
+def _check_continues(study: Study, name: str, other: str) -> None:
+    sets = study.sets.items()
+    known = [each for each, spec in sets if getattr(spec, "mode", None) == "continuation"]
+    if other not in known:
+        raise UserError(
+            f"sets.{name}.continuations_of: {other!r} is no set with `mode: continuation`. "
+            + (suggestion(other, known) if known else "The study has none.")
+        )
 
 
 def _model_of(saes: list[SaeRef]) -> ModelRef:

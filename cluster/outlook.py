@@ -30,7 +30,7 @@ def outlook(plan: Plan) -> dict[str, Outlook]:
 
 def _of_set(plan: Plan, name: str) -> Outlook:
     documents, length = _guess(plan, name)
-    is_estimate, texts, captured = name in plan.inputs.corpora, 0, 0
+    is_estimate, texts, captured = plan.sampled_set(name) in plan.inputs.corpora, 0, 0
     try:
         slices = plan.slices(name) if plan.is_calibrated_once() else None
     except NotSurveyed:
@@ -55,8 +55,10 @@ def _of_set(plan: Plan, name: str) -> Outlook:
 def _guess(plan: Plan, name: str) -> tuple[int, float]:
     """A set's documents and their mean tokens. Rollouts are taken to run to their limit."""
     longest = next(iter(plan.inputs.requests.values())).max_tokens
-    asked = plan.study.sets[name].documents
-    if name not in plan.inputs.corpora:
+    if name in plan.inputs.imported:
+        return sum(count for _, count in plan.inputs.imported[name]), longest
+    asked: int | None = getattr(plan.study.sets[plan.sampled_set(name)], "documents", None)
+    if name in plan.inputs.generators:
         return asked or 0, longest
     documents = tokens = 0.0
     for sampler in plan.inputs.corpora[name].samplers.values():

@@ -21,9 +21,9 @@ from chiscope.capture.settings import (
 )
 from chiscope.cluster.corpora import Corpora, Slice
 from chiscope.cluster.inputs import Inputs
-from chiscope.configs.sets import RolloutSet
+from chiscope.configs.sets import RolloutSet, ShardSet, TrueContinuations
 from chiscope.configs.study import HELD_OUT, Study
-from chiscope.rollouts.settings import Rollouts
+from chiscope.rollouts.settings import Prompted, Rollouts
 from chiscope.store.corpus.sampling import NotSurveyed
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folds import Keep, folds_file
@@ -103,7 +103,16 @@ class Plan:
             on_gpu if self.first.device == "cuda" else on_cpu
         )
 
+    def sampled_set(self, name: str) -> str:
+        """The set itself, or for true continuations, the set whose prompts they share."""
+        spec = self.study.sets[name]
+        return spec.continuations_of if isinstance(spec, TrueContinuations) else name
+
+    def is_models_text(self, name: str) -> bool:
+        return isinstance(self.study.sets[name], RolloutSet | ShardSet)
+
     def rollouts(self, name: str) -> Rollouts:
+        name = self.sampled_set(name)
         spec, first = self.study.sets[name], self.first
         assert isinstance(spec, RolloutSet)
         generator = self.inputs.generators[name]
@@ -114,15 +123,40 @@ class Plan:
     def unsampled(self, name: str) -> list[Shard]:
         return [shard for shard, _ in self.slices(name) if shard not in self.texts]
 
+    def with_prompts(self, name: str, shards: Sequence[Shard]) -> list[Prompted]:
+        """Each shard of a set with the stored shards of its prompts, if it has any."""
+        own = self.sampled_set(name)
+        if own not in self.inputs.corpora:
+            return [Prompted(shard) for shard in shards]
+        rollouts, prompts = self.rollouts(name), defaultdict(list)
+        for each, _ in self.corpora.slices(own):
+            prompts[rollouts.stream_after(each.stream, is_true=own != name)].append(each)
+        return [
+            Prompted(s, [p for p in prompts[s.stream] if p.start < s.stop and s.start < p.stop])
+            for s in shards
+        ]
+
     def _slices(self, name: str) -> list[Slice]:
         """A set's text shards."""
-        if name in self.inputs.generators:
-            rollouts = self.rollouts(name)
-            count = rollouts.spec.documents
-            return [
-                Slice(s, count) for s in self.texts.cover(rollouts.stream, count, self.shard_size)
-            ]
-        return self.corpora.slices(name)
+        if name not in self.inputs.generators:
+            return self.corpora.slices(name)
+        return [
+            Slice(shard, count)
+            for stream, count in self._streams(name)
+            for shard in self.texts.cover(stream, count, self.shard_size)
+        ]
+
+    def _streams(self, name: str) -> list[tuple[str, int]]:
+        """Of a set that is decoded from tokens, each with how many of its documents are taken."""
+        if name in self.inputs.imported:
+            return [(each.stream, count) for each, count in self.inputs.imported[name]]
+        rollouts, own = self.rollouts(name), self.sampled_set(name)
+        if own not in self.inputs.corpora:
+            return [(rollouts.stream, rollouts.spec.documents)]
+        return [
+            (rollouts.stream_after(piece.stream.name, is_true=own != name), piece.documents)
+            for piece in self.corpora.pieces(own)
+        ]
 
     def orphans(self) -> list[str]:
         """What was made from rollouts that are gone. Sampling them again may give other texts."""
@@ -199,7 +233,7 @@ class Plan:
             slices = self._sample(set_name) if in_16_bits else self.slices(set_name)
             place = self._place(plan, set_name)
             parts = tuple(self._part(place, *each) for each in slices)
-            is_sampled = set_name in self.inputs.generators
+            is_sampled = self.is_models_text(set_name)
             share = self._share(set_name)
             stored = StoredSet(
                 set_name, "rollouts" if is_sampled else "corpus", parts, study.min_tokens, share

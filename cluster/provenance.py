@@ -22,7 +22,7 @@ _FIT = pa.schema(
     | dict.fromkeys(("l0", "explained_variance"), pa.float64())
 )
 _ROLLOUTS = pa.schema(
-    dict.fromkeys(("set", "model", "revision", "engine", "start"), pa.string())
+    dict.fromkeys(("set", "mode", "model", "revision", "engine", "start"), pa.string())
     | {"stop": pa.list_(pa.string()), "length": pa.int64(), "retokenized_share": pa.float64()}
 )
 
@@ -63,7 +63,7 @@ def provenance_tables(plan: Plan, dictionary: str) -> dict[str, pa.Table]:
     }
     jobs = (plan.fit_job(dictionary, name) for name in plan.study.sets)
     fits = [plan.folder.read_json(job.file) | {"set": job.set} for job in jobs]
-    rollouts = [_rollouts(plan, name) for name in plan.inputs.generators]
+    rollouts = [_rollouts(plan, name) for name in plan.study.sets if plan.is_models_text(name)]
     sample = plan.stored_dictionary(dictionary, in_16_bits=True) if mode.float8 else None
     return {
         "calibration": pa.Table.from_pylist([capture]),
@@ -84,8 +84,10 @@ def _rollouts(plan: Plan, name: str) -> dict[str, object]:
     generator = plan.inputs.generators[name]
     return sampling[0] | {  # type: ignore[no-any-return]
         "set": name,
+        "mode": getattr(plan.study.sets[name], "mode", "shards"),
         "model": generator.name,
         "revision": generator.identity,
         "engine": ", ".join(sorted({each["engine"] for each in sampling})),
+        "length": max(each["length"] for each in sampling),
         "retokenized_share": pc.mean(pa.concat_tables(shards)["retokenized"]).as_py(),
     }

@@ -55,7 +55,7 @@ class Lender:
         for job in (job for _, jobs in plan.uncaptured() for job in jobs):
             wanted = [name for name in (*job.records, job.nll) if name and name in self.stored]
             # Two engines sample other texts from one seed, so equal names are not enough there.
-            if wanted and (job.set in plan.inputs.corpora or self._has_the_same(job.texts)):
+            if wanted and (job.set not in plan.inputs.generators or self._has_the_same(job.texts)):
                 names += wanted
                 if job.keep:
                     kept = filter(lambda name: name.startswith("records/"), wanted)

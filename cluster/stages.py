@@ -1,8 +1,9 @@
 """The stages of a study that need Ray. Each does what the plan says is left."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,14 +14,25 @@ from chiscope.cluster.compute import Compute
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.progress import Advance
 from chiscope.cluster.tasks import cpu_count, map_tasks
-from chiscope.cluster.workloads import Calibrate, Capture, MeasureFit, Sample
+from chiscope.cluster.workloads import (
+    Calibrate,
+    Capture,
+    MeasureFit,
+    Sample,
+    continue_truly,
+    decode_imported,
+)
+from chiscope.rollouts.settings import Prompted
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.shards import Shard
+
+_SHARDS_PER_DECODING = 16
+"""A task first loads a tokenizer, which takes longer than one shard does."""
 
 
 class Stages:
     def __init__(self, plan: Plan, compute: Compute) -> None:
-        self.plan, self.settings = plan, plan.study.cluster
+        self.plan, self.compute, self.settings = plan, compute, plan.study.cluster
         self.output, self.progress = compute.output, compute.progress
         self.machines, self.pool = compute.machines, compute.pool
 
@@ -31,14 +43,39 @@ class Stages:
                 advance(1)
 
     def sample(self, name: str, shards: Sequence[Shard]) -> None:
+        """Makes the texts of a set that is decoded from a model's tokens."""
+        plan = self.plan
+        if name in plan.inputs.imported:
+            sources = (source for source, _ in plan.inputs.imported[name])
+            own = ((s, s.stream) for s in sources)
+            tasks = [(s, [each for each in shards if each.stream == stream]) for s, stream in own]
+            work = partial(decode_imported, self.output)
+            self._decode(name, shards, work, [task for task in tasks if task[1]])
+        elif plan.sampled_set(name) != name:
+            jobs, step = plan.with_prompts(name, shards), _SHARDS_PER_DECODING
+            groups = [jobs[i : i + step] for i in range(0, len(jobs), step)]
+            self._decode(
+                name, shards, partial(continue_truly, self.output, plan.rollouts(name)), groups
+            )
+        else:
+            self._generate(name, shards)
+
+    def _decode(
+        self, name: str, shards: Sequence[Shard], work: Callable[[Any], int], tasks: Sequence[Any]
+    ) -> None:
+        with self.progress.stage(f"Decoding {name}", sum(map(len, shards)), "documents") as advance:
+            for documents in self.compute.on_cpus(work, tasks):
+                advance(documents)
+
+    def _generate(self, name: str, shards: Sequence[Shard]) -> None:
         gpus = self.settings.tensor_parallel if self.machines.use_gpus else 1
         workload = Sample(self.output, self.plan.rollouts(name), self.plan.study.engine, gpus)
-        jobs = self.pool.map(workload, self.machines.shape(gpus), shards, partial(_rollouts, name))
+        jobs, shape = self.plan.with_prompts(name, shards), self.machines.shape(gpus)
         engines = set()
         with self.progress.stage(f"Sampling {name}", sum(map(len, shards)), "rollouts") as advance:
-            for shard, engine in jobs:
+            for job, engine in self.pool.map(workload, shape, jobs, partial(_rollouts, name)):
                 engines.add(engine.split()[0])
-                advance(len(shard))
+                advance(len(job.shard))
         if "vllm" in engines:  # it gives memory back only when its process ends
             self.pool.release()
         elif self.machines.use_gpus and self.plan.study.engine == "auto":
@@ -94,5 +131,5 @@ class Stages:
         return f"The shard {self.output.folder.url(job.texts)} of {job.set}{origin}"
 
 
-def _rollouts(name: str, shard: Shard) -> str:
-    return f"Sampling rollouts {shard.start} to {shard.stop - 1} of {name}"
+def _rollouts(name: str, job: Prompted) -> str:
+    return f"Sampling rollouts {job.shard.start} to {job.shard.stop - 1} of {name}"

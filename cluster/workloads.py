@@ -1,13 +1,13 @@
 """What a worker does in each stage. Modules that need torch are imported only in the worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from threading import Lock
 
 from chiscope.capture.settings import CaptureJob, FitJob, Pass, Request
 from chiscope.cluster.worker import Seat
-from chiscope.rollouts.settings import Rollouts
+from chiscope.rollouts.settings import Imported, Prompted, Rollouts
 from chiscope.store.checkpoints import ModelRef
 from chiscope.store.dictionaries import write_directions
 from chiscope.store.output import Output
@@ -40,13 +40,25 @@ class Sample:
     engine: str
     gpus: int
 
-    def open(self, seat: Seat) -> Callable[[Shard], str]:
+    def open(self, seat: Seat) -> Callable[[Prompted], str]:
         from chiscope.rollouts.shards import RolloutSampler
 
         folder = self.output.open()
         return partial(
             RolloutSampler(self.rollouts, self.engine, seat.device(), self.gpus).store, folder
         )
+
+
+def continue_truly(output: Output, rollouts: Rollouts, jobs: Sequence[Prompted]) -> int:
+    from chiscope.rollouts.shards import store_true_continuations
+
+    return store_true_continuations(output.open(), rollouts, jobs)
+
+
+def decode_imported(output: Output, task: tuple[Imported, list[Shard]]) -> int:
+    from chiscope.rollouts.shards import store_imported
+
+    return store_imported(output.open(), *task)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,18 @@
-"""The three kinds of set: a corpus, a weighted mix of corpora, and a model's rollouts."""
+"""The kinds of set: corpora and their mixes, and rollouts, sampled here or stored in shards."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag
+from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, model_validator
 
 from chiscope.configs.section import Names, Section, as_list
 
 Documents = Annotated[int, Field(gt=0, le=1_000_000_000)]
 TokenNames = Annotated[list[int | str], BeforeValidator(as_list)]
+Length = Annotated[int, Field(gt=0, le=131_072)]
+Parity = Literal["auto", "off"] | PositiveFloat
+Split = Literal["ar_train", "ao_train", "ao_val", "eval"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+"""In the order of their ids."""
 
 
 def _by_dotted_path(given: Any) -> Any:
@@ -88,6 +93,10 @@ class CorpusSet(Corpus, Shown, Huge):
     """The size of a seeded sample. By default, every document is read."""
 
 
+class Conversations(CorpusSet):
+    """A corpus of prompts for `chat`. A document's text is its turns, as JSON: [[role, text]]."""
+
+
 class MixSet(Reading, Shown, Huge):
     """Documents drawn from several corpora. Its keys for reading are its sources' defaults."""
 
@@ -109,34 +118,97 @@ class MixSet(Reading, Shown, Huge):
         }
 
 
-class RolloutSet(Shown):
-    """Documents that a model writes unprompted, at temperature 1."""
+def _as_corpus(given: Any) -> Any:
+    return {"files": given} if isinstance(given, str | list) else given
+
+
+class Writing(Section):
+    """What a model is given to write, at temperature 1."""
 
     model: str
     """The generator: a hub name, `name@revision` or a folder."""
     documents: Documents
     """How many rollouts are drawn."""
+    mode: Literal["unprompted", "chat", "continuation"] = "unprompted"
+    """What a rollout follows: one token, a user's turn, or the start of a document."""
+    prompts: Annotated[Corpus | None, BeforeValidator(_as_corpus)] = None
+    """The conversations or the documents: their files, or a corpus."""
+    prefix_tokens: Length = 256
+    """How much of a document is continued. One that has no more is skipped."""
+    max_prompt_tokens: Length = 2048
+    """A conversation that is longer, in its chat template, is skipped."""
     start: int | str | None = None
     """The token that a rollout follows. By default, the one before a document in pretraining."""
     stop: TokenNames | None = None
     """The tokens that end a rollout. By default, end of text and end of turn."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """What the engine computes in. `auto` is the checkpoint's type on a GPU, float32 on a CPU."""
+    parity: Parity = "auto"
+    """The mean gap allowed between the engine's logprobs and teacher forcing's, in nats."""
+
+    @model_validator(mode="after")
+    def _check_mode(self) -> Self:
+        if self.mode == "unprompted" and self.prompts:
+            raise ValueError("`prompts` needs `mode: chat` or `mode: continuation`")
+        if self.mode != "unprompted" and not self.prompts:
+            raise ValueError(f"`mode: {self.mode}` needs `prompts`")
+        if self.mode == "chat" and self.start is not None:
+            raise ValueError("`start` is not for `mode: chat`, whose template decides the start")
+        return self
+
+    def prompt_corpus(self, documents: int) -> CorpusSet:
+        assert self.prompts
+        kind = Conversations if self.mode == "chat" else CorpusSet
+        return kind(**self.prompts.model_dump(), documents=documents)
+
+
+class RolloutSet(Writing, Shown):
+    """Documents that a model writes. Only what it wrote counts, and not the prompt."""
+
     remove_tokens: TokenNames = []
     """Tokens to remove from rollouts, beside special tokens and those of the form `<|…|>`."""
 
 
+class TrueContinuations(Shown):
+    """How the documents really go on whose prefixes a model continues."""
+
+    continuations_of: str
+    """The name of a set with `mode: continuation`."""
+
+
+class ShardSet(Shown):
+    """The outputs in rollout shards, which `chiscope rollouts` or someone else made."""
+
+    shards: Names
+    """An `output` of `chiscope rollouts`, or safetensors files, folders or globs."""
+    tokenizer: str | None = None
+    """The model whose tokens they hold. By default, the one that they name."""
+    splits: Annotated[list[Split], BeforeValidator(as_list), Field(min_length=1)] = list(SPLITS)
+    """The splits that are taken."""
+    documents: Documents | None = None
+    """The size of a seeded sample. By default, every conversation is taken."""
+    remove_tokens: TokenNames = []
+    """Tokens to remove, beside special tokens and those of the form `<|…|>`."""
+
+
 def _kind(given: Any) -> str | None:
     keys = given if isinstance(given, dict) else getattr(given, "__dict__", {})
-    kinds = [key for key in ("files", "sources", "model") if key in keys]
+    if "shards" in keys:  # with a `model` too, the unknown key makes the better message
+        return "<shards>"
+    kinds = [key for key in ("files", "sources", "model", "continuations_of") if key in keys]
     return f"<{kinds[0]}>" if len(kinds) == 1 else None
 
 
 AnySet = Annotated[
     Annotated[CorpusSet, Tag("<files>")]
     | Annotated[MixSet, Tag("<sources>")]
-    | Annotated[RolloutSet, Tag("<model>")],
+    | Annotated[RolloutSet, Tag("<model>")]
+    | Annotated[ShardSet, Tag("<shards>")]
+    | Annotated[TrueContinuations, Tag("<continuations_of>")],
     Discriminator(
         _kind,
         custom_error_type="kind_of_set",
-        custom_error_message="a set has one of `files` (a corpus), `sources` (a mix) and `model`",
+        custom_error_message="a set has one of `files` (a corpus), `sources` (a mix), `model`, "
+        "`shards` and `continuations_of`",
     ),
 ]

@@ -5,10 +5,14 @@ import re
 import reprlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
+import orjson
+
 from chiscope.configs.errors import UserError, suggestion
-from chiscope.configs.sets import Reading
+from chiscope.configs.sets import Conversations, Reading
 from chiscope.store.corpus.chunks import Chunk
 from chiscope.store.corpus.json_rows import parse, problem_of
 from chiscope.store.corpus.listing import CorpusFile
@@ -20,6 +24,7 @@ _ROLES |= {"human": "user", "prompter": "user"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _SCORES = _TRUTHS | dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), math.nan)
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
+_TURNS_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"(role|from|content|value)"\s*:.*\}\s*\]\s*$', re.DOTALL)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring, _SHORT.maxlevel = 60, 1
 _PATIENCE = 10_000
@@ -40,7 +45,9 @@ class RowReader:
         self.fields = [*reading.text, *(path for path, _, _ in self.filters), *filter(None, named)]
         self.refused: Counter[str] = Counter()
         """The commonest reasons for which `where` turned rows down."""
-        self._roles = {_role(role) for role in reading.roles}
+        self._keeps_turns = isinstance(reading, Conversations)
+        self._role_names = ["user"] if self._keeps_turns else reading.roles
+        self._roles = {_role(role) for role in self._role_names}
         self._unseen = dict.fromkeys(self.fields)
         self._example: dict[str, Any] | None = None
         self._seen_roles: set[str] = set()
@@ -71,8 +78,8 @@ class RowReader:
             if path in self.reading.text:
                 raise UserError(problem)
         if self._lacks_roles():
-            hint = suggestion(self.reading.roles[0], sorted(self._seen_roles))
-            raise UserError(f"{self.file.url} has no turn by {self.reading.roles[0]!r}. {hint}")
+            hint = suggestion(self._role_names[0], sorted(self._seen_roles))
+            raise UserError(f"{self.file.url} has no turn by {self._role_names[0]!r}. {hint}")
 
     def missing(self) -> dict[str, str]:
         """The fields that no row has had so far, each with the sentence that says so."""
@@ -110,19 +117,43 @@ class RowReader:
     def _document(self, row: dict[str, Any], unit: str, place: int) -> tuple[Document, int]:
         reading = self.reading
         text = row.get(reading.text[0])
-        if not isinstance(text, str) or len(reading.text) > 1:  # otherwise the usual case, quickly
+        room = self.characters
+        if self._keeps_turns:
+            text = self._conversation(row)
+            room = len(text)
+        elif not isinstance(text, str) or len(reading.text) > 1:  # or the usual case, quickly
             parts = (part for path in reading.text for part in self._texts(_get(row, path), path))
             text = "\n\n".join(parts)
         own_id = _get(row, "id")
         document = Document(
             id=f"{self.file.name}:{unit}-{place}" if own_id is None else str(own_id),
-            text=text[: self.characters],
+            text=text[:room],
             source=_label(row, reading.source) if reading.source else self.source,
             cluster=_label(row, reading.cluster_by) if reading.cluster_by else None,
             score=_score(_get(row, reading.score), reading.score) if reading.score else None,
-            cut_off=len(text) > self.characters,
+            cut_off=len(text) > room,
         )
         return document, len(text)
+
+    def _conversation(self, row: dict[str, Any]) -> str:
+        """The turns that fit, as JSON. Fields of plain text together make one turn of a user."""
+        turns: list[tuple[str, str]] = []
+        plain: list[str] = []
+        for path in self.reading.text:
+            value = _get(row, path)
+            if isinstance(value, str) and _TURNS_AS_TEXT.match(value):  # as in a CSV file's cell
+                with suppress(ValueError):
+                    value = parse(value.encode())
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, dict) and (role := item.get("role") or item.get("from")):
+                    self._seen_roles.add(_role(role))
+                    parts = self._texts(item.get("content") or item.get("value"), path)
+                    turns.append((_role(role), "\n\n".join(parts)))
+                else:
+                    plain += self._texts(item, path)
+        turns += [("user", "\n\n".join(plain))] if plain else []
+        ends = accumulate(len(content) for _, content in turns)
+        return orjson.dumps(turns[: sum(end <= self.characters for end in ends)]).decode()
 
     def _texts(self, value: Any, path: str) -> Iterator[str]:
         """The pieces of a string, a list of strings, or a conversation."""

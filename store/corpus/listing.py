@@ -64,17 +64,20 @@ class Listing(NamedTuple):
     """Files that are no documents, beside hidden ones and those that describe a data set."""
 
 
-def list_files(patterns: Sequence[str], outputs: tuple[str, ...] = ()) -> Listing:
+def list_files(patterns: Sequence[str], outputs: tuple[str, ...] = (), suffix: str = "") -> Listing:
     """The files of some globs, folders and paths, sorted, each once.
 
     Paths that start with one of `outputs` are left out: a run may be stored inside its corpus.
+    With a `suffix`, the files are those that end in it, and need not be documents.
     """
     found: dict[str, dict[str, Any]] = {}
     roots, ignored = [], []
     for pattern in patterns:
-        root, matches, others = reliably(pattern, partial(_match, pattern, outputs))
+        root, matches, others = reliably(pattern, partial(_match, pattern, outputs, suffix))
         if not matches:
-            raise UserError(f"{pattern} matches no file of documents.")
+            raise UserError(
+                f"{pattern} matches no {f'{suffix} file' if suffix else 'file of documents'}."
+            )
         roots.append(root)
         found |= matches
         ignored += others
@@ -89,7 +92,7 @@ def list_files(patterns: Sequence[str], outputs: tuple[str, ...] = ()) -> Listin
 
 
 def _match(
-    pattern: str, outputs: tuple[str, ...]
+    pattern: str, outputs: tuple[str, ...], suffix: str
 ) -> tuple[str, dict[str, dict[str, Any]], list[str]]:
     """The root folder, the files to read with their details, and the files to ignore, as URLs."""
     if pattern == STANDARD_LIBRARY:
@@ -100,7 +103,7 @@ def _match(
     while glob.has_magic(root) and not fs.exists(root):  # what exists is literal, brackets and all
         root = posixpath.dirname(root)
     if root == path and fs.isfile(path):
-        if _is_binary(path):
+        if _is_binary(path) and not suffix:
             raise UserError(f"{pattern}: use JSON Lines, Parquet, Arrow, CSV or text files.")
         root, infos = posixpath.dirname(path), {path: _stat(path) if is_local else fs.info(path)}
     else:
@@ -111,7 +114,8 @@ def _match(
             for name, info in found
             if not _BESIDE_DATA.search(name[len(root) :]) and not name.startswith(outputs)
         }
-    wanted = _main_kind(pattern, {name: info["size"] for name, info in infos.items()})
+    sizes = {name: info["size"] for name, info in infos.items()}
+    wanted = {n for n in sizes if n.endswith(suffix)} if suffix else _main_kind(pattern, sizes)
     # A chained URL, such as zip://*.txt::s3://bucket/a.zip, keeps what follows its first link.
     chain = "".join(pattern.partition("::")[1:])
     url = (lambda name: name) if is_local else fs.unstrip_protocol

@@ -25,8 +25,12 @@ class CorpusDraw:
         characters: int,
         seed: int,
         outputs: tuple[str, ...] = (),
+        drawn_as: str | None = None,
     ) -> None:
-        """Lists the files, but for `outputs`. Two sets of one corpus get different samples."""
+        """Lists the files, but for `outputs`.
+
+        Two sets of one corpus get different samples, unless they are `drawn_as` the same.
+        """
         self.name, self.spec = name, spec
         corpora: dict[str | None, Corpus] = {None: spec} if isinstance(spec, CorpusSet) else {}
         if isinstance(spec, MixSet):
@@ -40,7 +44,7 @@ class CorpusDraw:
                     f"{files[0].url} is read as one text, which has no fields. If it holds rows, "
                     "its name must end in .jsonl, .parquet, .arrow, .csv or .tsv."
                 )
-            own_seed = digest(seed, name, source)
+            own_seed = digest(seed, drawn_as or name, source)
             self.samplers[source] = Sampler(corpus, files, source, characters, own_seed)
             self.ignored += ignored
 

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from chiscope.configs.sets import Reading
+from chiscope.configs.sets import Conversations, Reading
 from chiscope.store.corpus.chunks import Chunk
 from chiscope.store.corpus.fields import RowReader
 from chiscope.store.corpus.formats import read_chunks
@@ -71,6 +71,7 @@ class Stream(ABC):
     def name(self) -> str:
         settings = {key: getattr(self, key) for key in self.__dataclass_fields__}
         reading = self.reading.model_dump(mode="json", include=set(Reading.model_fields))
+        reading |= {"turns": True} if isinstance(self.reading, Conversations) else {}
         return fingerprint(type(self).__name__, settings | {"reading": reading})
 
     @property

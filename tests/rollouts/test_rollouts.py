@@ -16,16 +16,16 @@ from chiscope.configs.sets import RolloutSet
 from chiscope.rollouts import prefill
 from chiscope.rollouts.engine import open_engine
 from chiscope.rollouts.prompts import Prompt
-from chiscope.rollouts.settings import Rollouts
+from chiscope.rollouts.settings import Prompted, Rollouts
 from chiscope.rollouts.shards import RolloutSampler, rollout_length
 from chiscope.rollouts.vocabulary import Vocabulary
 from chiscope.store.checkpoints import find_model
+from chiscope.store.folder import Folder
 from chiscope.store.shards import Shard
 from tests import tiny
+from tests.rollouts.making import SIZES
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-SIZES = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_hidden_layers": 2}
-"""vLLM's kernels take no smaller heads."""
 
 
 @pytest.fixture(scope="module")
@@ -198,13 +198,13 @@ def test_control_tokens_go_and_indentation_stays(picky):
     assert vocabulary.text(vocabulary.tokenizer.convert_tokens_to_ids(list("the"))) == ("the", True)
 
 
-def test_every_rollout_of_every_set_has_its_own_seed(picky):
+def test_every_rollout_of_every_set_has_its_own_seed(picky, tmp_path):
     texts = Counter()
     for name in "ab":
         sampler = RolloutSampler(rollouts_of(picky, name, 10_000), "transformers", DEVICE)
-        texts.update(
-            d.text for start in (0, 10) for d in sampler.sample(Shard("", start, start + 10))
-        )
+        for shard in (Shard(name, 0, 10), Shard(name, 10, 20)):
+            sampler.store(Folder(tmp_path), Prompted(shard))
+            texts.update(Folder(tmp_path).read_parquet(shard.file("texts"))["text"].to_pylist())
     assert len(texts) >= 39
 
 
