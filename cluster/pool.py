@@ -49,11 +49,17 @@ class Pool:
         self.progress = progress
         self._replicas: list[_Replica] = []
         self._shape: Shape | None = None
+        self._reserved: Workload | None = None
 
     def release(self) -> None:
         """Gives all resources back."""
         while self._replicas:
             self._replicas.pop().end()
+        self._reserved = None
+
+    def reserve_for(self, workload: Workload) -> None:
+        """The actors serve no other: vLLM gives memory back only when its process ends."""
+        self._reserved = workload
 
     def map(
         self,
@@ -64,7 +70,7 @@ class Pool:
         replicas: int | None = None,
     ) -> Iterator[tuple[Job, Any]]:
         """Yields each job with its result, as it is done. Actors of an equal shape are reused."""
-        if shape != self._shape:
+        if shape != self._shape or self._reserved not in (None, workload):
             self.release()
         self._shape = shape
         queue, left = deque(range(len(jobs))), len(jobs)

@@ -33,6 +33,8 @@ class Seat:
 
 
 class Workload(Protocol):
+    """One with `stays_loaded = True` is not opened again while it is equal to the last."""
+
     def open(self, seat: Seat) -> Callable[[Any], Any]:
         """Loads what it needs, and returns the function that does one job."""
 
@@ -41,17 +43,20 @@ class Worker:
     def __init__(self, shape: Shape) -> None:
         self.seat = Seat(shape)
         self.work: Callable[[Any], Any] | None = None
+        self.workload: Workload | None = None
 
     def placed(self) -> None:
         pass
 
     def load(self, workload: Workload) -> None:
+        if self.work and getattr(workload, "stays_loaded", False) and workload == self.workload:
+            return
         if self.work:
             self.work = None
             gc.collect()
             if "torch" in sys.modules:
                 sys.modules["torch"].cuda.empty_cache()
-        self.work = workload.open(self.seat)
+        self.work, self.workload = workload.open(self.seat), workload
 
     def run(self, job: Any) -> Any:
         assert self.work
