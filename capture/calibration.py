@@ -14,14 +14,23 @@ from chiscope.capture.devices import fast_dtypes, free_bytes, hardware
 from chiscope.capture.encoders import FAST_ARCHITECTURES, FastEncoder
 from chiscope.capture.fit import fit_of
 from chiscope.capture.forward import Forward, Tapped
-from chiscope.capture.hooks import Tap
+from chiscope.capture.hooks import Tap, find_tap
 from chiscope.capture.recorder import Recorder
 from chiscope.capture.saes import load_sae, tap_of, wants_bos
-from chiscope.capture.settings import MAX_ERROR, Calibration, Dtype, Layout, Mode, Request
+from chiscope.capture.settings import (
+    MAX_ERROR,
+    Calibration,
+    Dtype,
+    HookCalibration,
+    Layout,
+    Mode,
+    Request,
+)
 from chiscope.capture.tokens import DocumentTokenizer, Tokens
 from chiscope.capture.weights import streamed
 from chiscope.configs.bundled import calibration_texts
 from chiscope.configs.errors import UserError
+from chiscope.store.checkpoints import ModelRef
 from chiscope.store.hashing import fingerprint
 from chiscope.store.pretrained import load_model, positions
 
@@ -76,7 +85,8 @@ class _Trial:
 def calibrate(request: Request, device: torch.device) -> Calibrated:
     sae = load_sae(request.sae)
     model = load_model(request.model, dtype="auto")
-    tap, max_tokens = tap_of(sae, model), _max_tokens(request, model)
+    tap = tap_of(sae, model)
+    max_tokens = _max_tokens(request.model, model, request.max_tokens, request.max_tokens_is_set)
     tokenizer = DocumentTokenizer(request.model, max_tokens, wants_bos(sae))
     long, short = _documents(tokenizer)
     trial = _Trial(model, tap, device, max_tokens, len(tokenizer.prefix), long, short)
@@ -119,14 +129,29 @@ def calibrate(request: Request, device: torch.device) -> Calibrated:
     return Calibrated(calibration, tokenizer_json, directions)
 
 
-def _max_tokens(request: Request, model: Any) -> int:
-    limit = positions(model.config) or request.max_tokens
-    if request.max_tokens > limit and request.max_tokens_is_set:
+def calibrate_hook(
+    ref: ModelRef, hook: str, max_tokens: int, bos: bool, precision: str, device: torch.device
+) -> HookCalibration:
+    """The part of calibration that needs no SAE. `max_tokens` is lowered to the model's limit."""
+    model = load_model(ref, dtype="auto")
+    max_tokens = _max_tokens(ref, model, max_tokens, is_set=False)
+    tokenizer = DocumentTokenizer(ref, max_tokens, bos)
+    prefix, documents = len(tokenizer.prefix), _documents(tokenizer)
+    trial = _Trial(model, find_tap(model, hook), device, max_tokens, prefix, *documents)
+    plain = trial.run("single")
+    layout = _fastest_layout(trial, plain)
+    dtype, error = _fastest_dtype(trial, plain, layout, precision)
+    mode, (values, norms) = Mode(max_tokens, bool(prefix), layout, dtype), plain.tapped
+    return HookCalibration(mode, hook, values.shape[1], float(norms.median()), error)
+
+
+def _max_tokens(ref: ModelRef, model: Any, wanted: int, is_set: bool) -> int:
+    limit = positions(model.config) or wanted
+    if wanted > limit and is_set:
         raise UserError(
-            f"max_tokens: {request.max_tokens:,} is more than the {limit:,} positions of "
-            f"{request.model.name}."
+            f"max_tokens: {wanted:,} is more than the {limit:,} positions of {ref.name}."
         )
-    return min(request.max_tokens, limit)
+    return min(wanted, limit)
 
 
 def _documents(tokenizer: DocumentTokenizer) -> tuple[list[Tokens], list[Tokens]]:

@@ -99,6 +99,18 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class HookCalibration:
+    """What was measured at a hook that has no SAE yet. The fields are as in `Calibration`."""
+
+    mode: Mode
+    hook: str
+    dimensions: int
+    """Of one activation."""
+    median_norm: float
+    error: float
+
+
+@dataclass(frozen=True)
 class Dictionary:
     """A calibrated SAE."""
 

@@ -75,13 +75,16 @@ def find_model(name: str) -> ModelRef:
 
 
 def find_sae(name: str) -> SaeRef:
-    """Resolves a SAELens folder, a bundled SAE or `release:id`."""
+    """Resolves a SAELens folder, a bundled SAE, `release:id` or `owner/repository:folder`."""
     if folder := _folder(str(bundled.SAES.get(name, name))):
         return _describe(name, folder, _folder_identity(folder), _read_sae_config(folder))
     if name.startswith(bundled.PREFIX):
         raise UserError(f"sae: no bundled SAE {name!r}. {suggestion(name, bundled.SAES)}")
     if not re.fullmatch(r"[^:]+:[^/].*", name):
-        raise UserError(f"sae: {name} is neither a folder nor of the form release:id.")
+        raise UserError(
+            f"sae: {name} is neither a folder nor of the form release:id. A folder of a "
+            "repository on Hugging Face is written owner/repository:folder."
+        )
     return _find_released_sae(name)
 
 
@@ -142,6 +145,8 @@ def _describe(name: str, folder: str | None, identity: str, config: dict[str, An
     facts = config | {key: value for key, value in config.get("metadata", {}).items() if value}
     l0 = facts.get("l0") or 0
     model, context = facts.get("model_name"), facts.get("context_size")
+    if model and facts.get("model_revision"):  # an SAE for one checkpoint of a model
+        model = f"{model}@{facts['model_revision']}"
     return SaeRef(name, folder, identity, model, context, l0 if l0 > 0 else None)
 
 
