@@ -118,7 +118,7 @@ def _of_cells(folder: Folder, part: Part) -> dict[str, Any]:
 
 
 def _of_records(folder: Folder, part: Part, table: pa.Table, max_tokens: int) -> dict[str, Any]:
-    groups = read_rows(folder, part, table["row"].to_numpy(), ["tokens"])
+    groups = read_rows(folder, part.records, table["row"].to_numpy(), ["tokens"])
     tokens = pa.concat_tables(groups)["tokens"].combine_chunks()
     lengths = tokens.value_lengths().to_numpy()
     own = np.minimum(table["counted_tokens"].to_numpy() + table["sinks"].to_numpy(), lengths)

@@ -67,7 +67,7 @@ def _halves(folder: Folder, stored: StoredSet, width: int) -> tuple[NDArray[np.f
     for part in stored.parts:
         documents = stored.documents(folder, part)
         rows = documents.filter(pc.invert(documents["skipped"]))["row"].to_numpy()
-        for records in read_rows(folder, part, rows, _COLUMNS):
+        for records in read_rows(folder, part.records, rows, _COLUMNS):
             parity = records["index"].to_numpy() % 2 == np.arange(2)[:, None]
             sums += parity.astype(np.float32) @ firings_of(records).by_document(width)
         count += len(rows)

@@ -156,6 +156,6 @@ def _chunks(
         stored = folder.read_parquet(folds_file(part.records))
         yield FoldedChunk(stored.take(rows[:cells] + len(stored)), places[:cells], layout)
     places = places[cells:]
-    for records in read_rows(folder, part, rows[cells:].astype(np.int64), columns):
+    for records in read_rows(folder, part.records, rows[cells:].astype(np.int64), columns):
         yield Chunk(records, places[: len(records)], layout)
         places = places[len(records) :]

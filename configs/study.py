@@ -15,6 +15,7 @@ from pydantic import (
 from chiscope.configs.analysis import Analysis
 from chiscope.configs.cluster import Cluster, Engine, Precision
 from chiscope.configs.errors import suggestion
+from chiscope.configs.naming import Naming
 from chiscope.configs.report import Report
 from chiscope.configs.section import Names, Section, as_list
 from chiscope.configs.sets import AnySet
@@ -60,6 +61,8 @@ class Study(Section):
     """Other studies' `output` folders, whose rollouts and records are copied where they fit."""
     analysis: Analysis = Analysis()
     """Thresholds and sample sizes of the statistics."""
+    naming: Naming | None = None
+    """Turns on the stage in which a language model names concepts."""
     report: Report = Report()
     """What the page shows beside the statistics."""
     cluster: Cluster = Cluster()

@@ -21,6 +21,8 @@ class Concept:
     brief: bool = False
     own: bool = False
     """Whether its tokens come from the set even if the reference holds more of it."""
+    tokens: bool = False
+    """Whether it goes by its tokens even if it has a label."""
 
 
 @dataclass(frozen=True)

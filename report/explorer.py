@@ -1,5 +1,6 @@
 """The data behind the table of all concepts, and behind the view of one."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ from chiscope.report.labels import Labels
 from chiscope.report.lists import LISTS
 from chiscope.report.moved import fades
 from chiscope.report.payload import Payload, Reference
-from chiscope.report.results import Array, Results
+from chiscope.report.results import Array, Results, Row
 from chiscope.report.series import steps_of
 
 NEIGHBOURS = 5
 _TWO_DECIMALS = ("r", "r_low", "r_high", "stays", "rerun_sd")
+_NAME_COLUMNS = (
+    *("source", "name", "description", "labelled_by", "failure"),
+    *("windows", "quiz_set", "score", "unscored"),
+)
 
 
 def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str, Any]:
@@ -43,11 +48,13 @@ def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str
         "labels": {
             "vocabulary": payload.json(labels.vocabulary),
             "given": payload.json({str(concept): text for concept, text in labels.given.items()}),
+            "byModel": payload.json(sorted(labels.by_model)),
         },
         "details": {
             "shares": [_percents(labels.peaks[name].shares, payload) for name in results.sets],
             "neighbours": payload.array(neighbours),
             "cosines": _percents(cosines, payload),
+            "names": payload.json(_names(results)),
         },
     }
 
@@ -67,6 +74,13 @@ def neighbours_of(results: Results) -> tuple[Array, Array]:
         neighbours[members, :count] = members[nearest]
         cosines[members, :count] = np.take_along_axis(alike, nearest, axis=1)
     return neighbours, cosines
+
+
+def _names(results: Results) -> dict[str, list[Row]]:
+    names = defaultdict(list)
+    for row in results.rows("names"):
+        names[str(row["concept"])].append({key: row[key] for key in _NAME_COLUMNS})
+    return names
 
 
 def _set(results: Results, name: str, labels: Labels, payload: Payload) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a concept is called: the label that a user gives it, or else its commonest peak tokens."""
+"""What a concept is called: a user's label, a model's name, or else its commonest peak tokens."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from chiscope.analysis.agreement import WEAK_NAME
 from chiscope.analysis.peaks import LABEL_TOKENS
 from chiscope.report.results import Array, Results
 from chiscope.report.text import token_label
@@ -29,6 +30,8 @@ class Labels:
 
     results: Results
     given: dict[int, str]
+    by_model: frozenset[int]
+    """The concepts whose given label is a model's name."""
     vocabulary: list[str]
     peaks: dict[str, Peaks]
 
@@ -69,7 +72,22 @@ def labels_of(results: Results, given: dict[int, str]) -> Labels:
         token = np.asarray(texts.indices.take(pc.index_in(rows.table["token"], stored)))
         shape = (results.width, len(texts.dictionary) or 1)
         peaks[name] = _largest(sparse.csr_array((rows["share"], (rows["concept"], token)), shape))
-    return Labels(results, given, texts.dictionary.to_pylist(), peaks)
+    names = best_names(results)
+    by_model = frozenset(names.keys() - given.keys())
+    return Labels(results, names | given, by_model, texts.dictionary.to_pylist(), peaks)
+
+
+def best_names(results: Results) -> dict[int, str]:
+    """Each concept's name of the highest score, unless a quiz showed even that one to be weak."""
+    scores: dict[tuple[int, str], float] = {}
+    for row in results.rows("quizzes"):
+        if row["score"] is not None:  # a name's own quiz comes before those of the checks
+            scores.setdefault((row["concept"], row["source"]), row["score"])
+    best: dict[int, tuple[float, int, str]] = {}
+    for row in (row for row in results.rows("names") if row["name"]):
+        rank = scores.get((row["concept"], row["source"]), WEAK_NAME), row["windows"], row["name"]
+        best[row["concept"]] = max(rank, best.get(row["concept"], rank))
+    return {concept: name for concept, (score, _, name) in best.items() if score >= WEAK_NAME}
 
 
 def _largest(shares: sparse.csr_array) -> Peaks:

@@ -14,11 +14,13 @@ from chiscope.report import (
     health,
     missing,
     moved,
+    names,
     noise,
     position,
     scores,
     series,
     shape,
+    themes,
 )
 from chiscope.report.blocks import Explorer, Figure, Section, figures_in
 from chiscope.report.examples import examples_of
@@ -74,6 +76,8 @@ def sections_of(results: Results, labels: Labels) -> list[Section]:
         position.section(results),
         missing.section(results),
         scores.section(results),
+        themes.section(results),
+        names.section(results),
         noise.section(results),
         Section([Explorer()], "concepts", "All concepts"),
         health.section(results),

@@ -29,7 +29,11 @@ class Run:
             raise UserError(f"{self.folder.url()} holds no finished run.")
         pointer = self.folder.read_json(POINTER)
         self.manifest = read_manifest(self.folder, pointer["version"])
-        self.tables: list[str] = pointer["tables"]
+        results = f"results/{pointer['version']}"
+        self._places = dict.fromkeys(pointer["tables"], results)
+        if names := pointer.get("names"):
+            self._places |= dict.fromkeys(pointer["name_tables"], f"{results}/{names}")
+        self.tables: list[str] = list(self._places)
         self.dictionaries = list(self.manifest.dictionaries)
         self.sets = list(self.manifest.dictionaries[self.dictionaries[0]].sets)
 
@@ -40,7 +44,7 @@ class Run:
         """One of `tables`."""
         if name not in self.tables:
             raise UserError(f"The run has no table {name!r}. {suggestion(name, self.tables)}")
-        return self.folder.read_parquet(f"results/{self.manifest.version}/{name}.parquet")
+        return self.folder.read_parquet(f"{self._places[name]}/{name}.parquet")
 
     def documents(self, name: str, dictionary: str | None = None) -> pa.Table:
         """The documents that a set's χ is computed from, with their text and token ids."""

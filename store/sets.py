@@ -83,13 +83,13 @@ class StoredSet:
 
 
 def read_rows(
-    folder: Folder, part: Part, rows: NDArray[np.int64], columns: list[str]
+    folder: Folder, records: str, rows: NDArray[np.int64], columns: list[str]
 ) -> Iterator[pa.Table]:
     """Some rows of a records file, given in ascending order, a row group at a time.
 
     Capture stores a shard's held-out documents together, so reading them skips most groups.
     """
-    with folder.open_parquet(part.records) as file:
+    with folder.open_parquet(records) as file:
         start = 0
         for group in range(file.num_row_groups):
             size = file.metadata.row_group(group).num_rows

@@ -5,7 +5,7 @@ const TOKENS = 5;
 class Catalogue {
   static async open(data) {
     const [labels, family] = await unpack([data.labels, data.family]);
-    return Object.assign(new Catalogue(), data, { labels, family });
+    return Object.assign(new Catalogue(), data, { labels, family, byModel: new Set(labels.byModel) });
   }
 
   /** A set's arrays and lists, by its place in `sets`. The reference is the first. */
@@ -25,9 +25,13 @@ class Catalogue {
     return set.chi[concept] >= set.reference.chi[concept] ? set : set.reference;
   }
 
+  given(concept) {
+    const text = this.labels.given[concept];
+    return text && element(this.byModel.has(concept) ? "bdi.given.by-model" : "bdi.given", {}, text);
+  }
+
   #label(set, concept) {
-    const given = this.labels.given[concept];
-    if (given) return element("bdi.given", {}, given);
+    if (this.labels.given[concept]) return this.given(concept);
     const tokens = this.tokens(this.#richer(set, concept), concept);
     return chips(tokens.map((token) => element("bdi", {}, token)));
   }

@@ -41,6 +41,21 @@ function coverage(catalogue, sets, concept) {
   return part("In every set", reading, plainTable(head, rows, 2));
 }
 
+function namesOf(names) {
+  if (!names) return null;
+  const noted = (text, note) => [element("b", {}, text), element("small.note", {}, note)];
+  const rows = names.map((row) => [
+    noted(row.source, `${row.windows} windows`),
+    noted(row.name ?? "No name", row.description ?? row.failure),
+    row.score === null
+      ? noted("–", (row.name && row.unscored) ?? "")
+      : noted(row.score.toFixed(2), `on ${row.quiz_set}`),
+  ]);
+  const model = names.find((row) => row.labelled_by)?.labelled_by;
+  const reading = model ? `Model-labelled, by ${model}. A score of 0.5 is chance.` : "";
+  return part("Names", reading, plainTable(["From", "Name", "Score"], rows, 3));
+}
+
 /** r along each group of checkpoints, as Plotly's traces. */
 function alongSteps({ series }, sets, concept) {
   return series.map(({ group, sets: places, x }) => {
@@ -108,7 +123,6 @@ function examplesOf(catalogue, examples, concept) {
 async function showConcept(catalogue, concept, place) {
   const details = await unpack(catalogue.details);
   const sets = await Promise.all([...catalogue.sets.keys()].map(catalogue.set));
-  const given = catalogue.labels.given[concept];
   const dialog = document.getElementById("concept");
   const traces = alongSteps(catalogue.steps, sets, concept);
   const chart = element("div.chart");
@@ -129,8 +143,9 @@ async function showConcept(catalogue, concept, place) {
         link,
         element("button.close", { onclick: () => dialog.close(), ariaLabel: "Close" }, "×"),
       ),
-      given && element("bdi.given", {}, given),
+      catalogue.given(concept),
       coverage(catalogue, sets, concept),
+      namesOf(details.names[concept]),
       traces.length > 0 && part("Along training", "r at each step, with its 95% interval.", chart),
       peakTokens(catalogue, sets, details, concept),
       examplesOf(catalogue, details.examples, concept),
