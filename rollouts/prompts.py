@@ -49,7 +49,7 @@ class Completion(NamedTuple):
 
 
 class Engine(Protocol):
-    """Any thread may call it. Calls take turns."""
+    """Any thread may call it, also while another does."""
 
     name: str
     dtype: str

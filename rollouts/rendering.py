@@ -46,6 +46,9 @@ class Renderer:
         self.head = (
             [vocabulary.start] if spec.mode == "unprompted" or spec.start is not None else []
         )
+        added = self.tokenizer.added_tokens_decoder.values()
+        names = (t.content for t in added if t.special or re.fullmatch(r"<.+>|\[.+\]", t.content))
+        self._controls = re.compile("|".join(map(re.escape, names)) or "(?!)")
         self.longest = 1
         """The most tokens that a prompt has."""
         if spec.mode == "chat":
@@ -54,10 +57,6 @@ class Renderer:
                     f"{model.name} has no chat template. A base model takes `mode: continuation`."
                 )
             self.longest = min(spec.max_prompt_tokens, (self.positions or 1 << 30) - 1)
-            added = (token.content for token in self.tokenizer.added_tokens_decoder.values())
-            names = {name for name in added if re.fullmatch(r"<.+>|\[.+\]", name)}
-            names |= set(self.tokenizer.all_special_tokens)
-            self._controls = re.compile("|".join(map(re.escape, sorted(names))) or "(?!)")
         elif spec.mode == "continuation":
             self.head = self.head or vocabulary.document_start
             self.longest = len(self.head) + spec.prefix_tokens
@@ -92,8 +91,9 @@ class Renderer:
             return_dict=False,
         )
 
-    def quotes_controls(self, turns: Any) -> bool:
-        return any(self._controls.search(turn["content"]) for turn in turns)
+    def quotes_controls(self, origin: Origin) -> bool:
+        texts = [origin] if isinstance(origin, str) else [turn["content"] for turn in origin]
+        return any(map(self._controls.search, texts))
 
     def _chat(self, turns: Any) -> Rendered:
         def cut(match: re.Match[str]) -> str:

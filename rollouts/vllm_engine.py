@@ -30,6 +30,8 @@ def vllm_runs(generator: ModelRef, device: torch.device) -> bool:
 
 
 class VllmEngine:
+    """Calls from several threads share its batch, so none waits for another's longest rollout."""
+
     constrains = True
 
     def __init__(
@@ -43,12 +45,14 @@ class VllmEngine:
             os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
             options = {"enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
         self.name, self.context = f"vllm {vllm.__version__}", context
+        self._finished: dict[str, Any] = {}
         self._thread = ThreadPoolExecutor(1)  # vLLM keeps state in the thread that started it
         self.llm = self._thread.submit(
             vllm.LLM,
             generator.local_name(),
             revision=generator.revision,
             tokenizer_revision=generator.revision,
+            tokenizer_mode="hf",
             dtype=dtype,
             max_model_len=context,
             max_logprobs=MAX_CHOICES,
@@ -64,8 +68,21 @@ class VllmEngine:
         check_lengths(prompts, self.context)
         inputs = [{"prompt_token_ids": list(map(int, prompt.ids))} for prompt in prompts]
         parameters = [_parameters(prompt) for prompt in prompts]
-        call = self._thread.submit(self.llm.generate, inputs, parameters, use_tqdm=False)
-        return [_completion(p, r.outputs[0]) for p, r in zip(prompts, call.result(), strict=True)]
+        queued = self._thread.submit(self.llm.enqueue, inputs, parameters, use_tqdm=False).result()
+        completions = []
+        for prompt, request in zip(prompts, queued, strict=True):
+            name = request.partition("-")[0]  # an output's name lacks the random ending
+            while name not in self._finished:
+                self._thread.submit(self._step, name).result()
+            completions.append(_completion(prompt, self._finished.pop(name)))
+        return completions
+
+    def _step(self, awaited: str) -> None:
+        if awaited not in self._finished:  # or another caller's step has just finished it
+            assert self.llm.llm_engine.has_unfinished_requests(), f"vLLM lost request {awaited}"
+            for result in self.llm.llm_engine.step():
+                if result.finished:
+                    self._finished[result.request_id] = result.outputs[0]
 
 
 def _parameters(prompt: Prompt) -> Any:

@@ -69,6 +69,11 @@ class Vocabulary:
     def names(self, ids: Sequence[int]) -> list[str]:
         return list(self.tokenizer.convert_ids_to_tokens(list(ids)))
 
+    def is_blank(self, ids: Sequence[int]) -> bool:
+        """Whether a rollout has nothing but control tokens, its stop token and white space."""
+        kept = [index for index in ids if index not in self.removed and index not in self.stop]
+        return not self.tokenizer.backend_tokenizer.decode(kept, False).strip()
+
     def text(self, ids: Sequence[int]) -> tuple[str, bool]:
         """A rollout's text, and whether tokenizing that afresh gives other tokens."""
         kept = [index for index in ids if index not in self.removed]

@@ -17,6 +17,7 @@ from chiscope.store.output import MARKER
 from chiscope.store.tensors import SUFFIX, TensorFile, tensor_bytes
 
 MANIFEST = "rollouts.json"
+_LOOP = 20
 _SCHEMA = {"ids": "I32", "offsets": "I64", "prompt_len": "I32", "seed_hash": "I64"}
 _SCHEMA |= {"split_id": "I8", "out_logprob": "F16"}
 
@@ -31,6 +32,12 @@ class Conversation(NamedTuple):
     @property
     def output(self) -> NDArray[np.int32]:
         return self.ids[self.prompt_len :]
+
+    def loops(self) -> bool:
+        """Whether some 20 tokens of the output are followed at once by the same 20."""
+        output = self.output
+        equal = np.cumsum(np.append(0, output[_LOOP:] == output[:-_LOOP]))
+        return bool((equal[_LOOP:] - equal[:-_LOOP] == _LOOP).any())
 
 
 def rollout_bytes(

@@ -20,6 +20,10 @@ _TYPES["BF16"] = "<u2"
 """NumPy has no bfloat16, so its bits are held as uint16."""
 
 
+class BadTensors(UserError):
+    """A file that is damaged, or does not hold what it should."""
+
+
 class TensorFile:
     """The library reads only local files or whole ones, and a shard has hundreds of megabytes."""
 
@@ -43,7 +47,7 @@ class TensorFile:
         if size != end or any(min(shape, default=0) < 0 for shape in self.shapes.values()):
             self.refuse(f"is damaged or cut off: it has {size:,} bytes, and should have {end:,}")
         if version > FORMAT:
-            self.refuse(f"has format {version}, and this chiscope reads up to {FORMAT}. Upgrade it")
+            raise UserError(f"{url} has format {version}, which is too new. Upgrade chiscope.")
         self._size = size
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
@@ -65,7 +69,7 @@ class TensorFile:
             self.refuse("has a `meta` that is no JSON object")
 
     def refuse(self, problem: str) -> NoReturn:
-        raise UserError(f"{self.url} {problem}.") from None
+        raise BadTensors(f"{self.url} {problem}.") from None
 
 
 def tensor_bytes(tensors: Mapping[str, NDArray[Any]], meta: Mapping[str, Any]) -> bytes:

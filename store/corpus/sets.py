@@ -14,6 +14,9 @@ from chiscope.store.corpus.sampling import Piece, Sampler, Surveys, allocate, ga
 from chiscope.store.corpus.streams import Survey
 from chiscope.store.hashing import digest
 
+PROMPTS = "The prompts"
+"""Names a draw that is no set of a study, and whose `documents` is only a ceiling."""
+
 _EXCERPTS = 1024
 
 
@@ -81,7 +84,7 @@ class CorpusDraw:
             yield f"{len(self.ignored):,} files are not documents, such as {self.ignored[0]}."
         if filtered := sum(piece.survey.filtered for piece in pieces):
             yield f"The filter dropped {filtered:,} of the rows that were read."
-        if found < (self.spec.documents or 0):
+        if found < (self.spec.documents or 0) and self.name != PROMPTS:
             yield f"It has only {found:,} documents, and all are taken."
         drawn = {piece.stream.source for piece in pieces if piece.documents}
         for source in (source for source in self.samplers if source not in drawn):
@@ -114,7 +117,8 @@ class CorpusDraw:
                 raise UserError(survey.missing[path])
         if any(survey.characters for survey in surveys):
             return
-        place = f"sets.{self.name}" + (f".sources.{source}" if source else "")
+        place = PROMPTS if self.name == PROMPTS else f"sets.{self.name}"
+        place += f".sources.{source}" if source else ""
         rest = ""
         if self.spec.documents and not self.samplers[source].whole:
             rest = " Only a part was read: narrow `files`, or set `read_whole: true`."

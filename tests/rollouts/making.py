@@ -1,10 +1,18 @@
 """A tiny chat model, its prompts, and shards as someone else would write them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+import torch
 
+from chiscope.configs.rollouts import Generation
+from chiscope.rollouts.generation import WaveSampler
+from chiscope.rollouts.seeds import SeedChooser
+from chiscope.rollouts.waves import Wave
+from chiscope.store.folder import Folder
+from chiscope.store.rollouts import RolloutShard
 from tests import tiny
 
 SIZES = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_hidden_layers": 2}
@@ -62,3 +70,24 @@ def foreign_shard(path, prompts, outputs, splits=None, meta=None, **changes):
     path.parent.mkdir(parents=True, exist_ok=True)
     safetensors.numpy.save_file(tensors, path, {"meta": json.dumps(meta or {})})
     return str(path)
+
+
+def sample_wave(output, model, texts=(), shard_size=1000, **settings):
+    """The shards of `chiscope rollouts`, made without Ray. A conversation is a list of turns."""
+    folder, given = Folder(output), {"model": model, "documents": 12, "max_new_tokens": 24}
+    if texts:
+        given["prompts"] = tiny.write_jsonl(Path(output, "prompts.jsonl"), ["not read"])
+    spec = Generation(**given | settings)
+    wave, ledger = Wave.of(spec, folder, ())
+    documents = [(text if isinstance(text, str) else json.dumps(text), None) for text in texts]
+    count = SeedChooser(wave, ledger).store(folder, documents, lambda: shard_size)
+    shards = wave.stored_seeds(folder).cover(wave.stream, count, shard_size)
+    sampler = WaveSampler(wave, folder, torch.device("cpu"))
+    sampler.pass_gates(shards)
+    for shard in shards:
+        sampler.store(shard)
+    return [RolloutShard(folder.url(wave.file(shard, spec.documents))) for shard in shards]
+
+
+def reports(output):
+    return {path.stem: json.loads(path.read_text()) for path in Path(output).glob("gates/*/*")}

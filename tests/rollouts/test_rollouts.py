@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 
 from chiscope.configs.errors import UserError
 from chiscope.configs.sets import RolloutSet
-from chiscope.rollouts import prefill
+from chiscope.rollouts import generation, prefill
 from chiscope.rollouts.engine import open_engine
 from chiscope.rollouts.prompts import Prompt
 from chiscope.rollouts.settings import Prompted, Rollouts
@@ -23,7 +24,7 @@ from chiscope.store.checkpoints import find_model
 from chiscope.store.folder import Folder
 from chiscope.store.shards import Shard
 from tests import tiny
-from tests.rollouts.making import SIZES
+from tests.rollouts.making import SIZES, chats, reports, sample_wave
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -215,12 +216,38 @@ def test_a_finer_tokenizer_writes_enough_to_fill_the_encoder(picky):
     assert 48 <= rollout_length(rollouts_of(picky, text_tokens=own // 2), vocabulary) < 160
 
 
+def test_a_wave_passes_its_gates_on_either_engine(engine, picky, tmp_path, monkeypatch):
+    monkeypatch.setattr(generation, "open_engine", lambda *settings: engine)
+    given = {"mode": "continuation", "prefix_tokens": 8, "max_new_tokens": 20, "documents": 40}
+    (shard,) = sample_wave(tmp_path, picky, tiny.texts(50), **given)
+    assert (shard.meta["engine"], len(shard)) == (engine.name.split()[0], 40)
+    assert [report["passed"] for report in reports(tmp_path).values()] == [True] * 5
+
+
 @pytest.mark.vllm
 @pytest.mark.usefixtures("ray_session")
-def test_a_study_samples_with_vllm_and_then_captures(picky, sae, tmp_path):
-    from tests.studies import run, settings_of
+def test_vllm_has_ended_before_capture_begins(instruct, sae, tmp_path):
+    """So they never share a GPU, of which vLLM takes nearly all."""
+    from ray._private.state import actors
 
-    sets = {name: {"model": picky, "documents": 40} for name in "ab"}
-    result, done = run(settings_of(tmp_path, sae, sets, cluster={"shard_documents": 10}))
-    assert [name[:4] for name in result.table("rollouts")["engine"].to_pylist()] == ["vllm"] * 2
-    assert done["Capturing"] == 80
+    from tests.studies import Work, run, settings_of
+
+    def workers():
+        own = (each for each in actors().values() if each["ActorClassName"] == "Worker")
+        return {each["Pid"] for each in own if each["State"] == "ALIVE"}
+
+    class Watching(Work):
+        @contextmanager
+        def stage(self, title, total=None, unit=""):
+            with super().stage(title) as advance:
+                yield advance
+                alive[title] = workers()
+
+    alive, prompts = {}, chats(tmp_path / "chats.jsonl", 40)[0]
+    sets = {"a": {"model": instruct, "documents": 40, "mode": "chat", "prompts": prompts}}
+    settings = settings_of(tmp_path / "run", sae, sets, cluster={"shard_documents": 10})
+    result, done = run(settings, Watching())
+    assert result.table("rollouts")["engine"][0].as_py().startswith("vllm")
+    assert done["Capturing"] == 40
+    assert alive["Sampling a"]
+    assert not alive["Sampling a"] & alive["Capturing"]
