@@ -14,7 +14,7 @@ from chiscope.store.checkpoints import SaeRef
 
 def load_sae(ref: SaeRef) -> Any:
     """The SAE in float32 on the CPU. A float32 file is mapped, and read only where it is used."""
-    release, _, sae_id = ref.name.partition(":")
+    release, _, sae_id = ref.source.partition(":")
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning), torch.no_grad():
             if folder := ref.local_folder():
@@ -28,8 +28,12 @@ def load_sae(ref: SaeRef) -> Any:
             f"{ref.name} is a transcoder. It does not reconstruct its input, so nothing shows "
             "whether its latents stand for that input's concepts."
         )
+    sae.cfg.metadata.hook_name = ref.hook or sae.cfg.metadata.hook_name
     if not sae.cfg.metadata.hook_name:
-        raise UserError(f"The SAE {ref.name} does not say what it reads: it has no `hook_name`.")
+        raise UserError(
+            f"The SAE {ref.name} does not say what it reads: it has no `hook_name`. Add the hook "
+            f"to its name, as in {ref.name}#blocks.8.hook_resid_pre."
+        )
     sae.turn_off_forward_pass_hook_z_reshaping()  # the heads arrive side by side already
     return sae.requires_grad_(False)
 

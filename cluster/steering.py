@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from chiscope.cluster.job import Job
 from chiscope.cluster.progress import Progress
+from chiscope.concepts.steering.pairs import note_on
 from chiscope.concepts.steering.plan import STEERING, SteeringPlan
 from chiscope.concepts.steering.results import Design, tables_of
 from chiscope.configs.steering import Edit, Steering
@@ -66,6 +67,8 @@ def run_steering(settings: Steering, progress: Progress | None = None) -> Steere
     """Runs the trials that are not stored yet, and writes the tables and figures."""
     plan, repaired = SteeringPlan.of(settings), set()
     with Job(settings.output, settings.cluster, progress, [f"{STEERING}/"]) as job:
+        if note := note_on(plan.pairs):
+            job.progress.note(note)
         while True:
             try:
                 return _run(job, plan, settings)

@@ -42,8 +42,8 @@ class Train:
     def open(self, seat: "Seat") -> Callable[[TrainingPlan], None]:
         from chiscope.concepts.training.run import train
 
-        settings = {"device": seat.device(), "checkpoint_seconds": self.checkpoint_seconds}
-        return partial(train, self.output.open(), **settings)  # type: ignore[arg-type]
+        folder, device = self.output.open(), seat.device()
+        return lambda plan: train(folder, plan, device, self.checkpoint_seconds)
 
 
 def train_saes(settings: Training, progress: Progress | None = None) -> dict[str, Trained]:
@@ -84,7 +84,8 @@ def train_saes(settings: Training, progress: Progress | None = None) -> dict[str
 def _tokenizer(model: ModelRef) -> Tokenizer:
     from chiscope.store.pretrained import load_tokenizer
 
-    return load_tokenizer(model).backend_tokenizer
+    tokenizer: Tokenizer = load_tokenizer(model).backend_tokenizer
+    return tokenizer
 
 
 def _publish_finished(folder: Folder, plans: Mapping[str, TrainingPlan]) -> dict[str, TrainingPlan]:

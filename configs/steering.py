@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 from chiscope.configs.cluster import Cluster
 from chiscope.configs.section import Names, Section, as_list
 
-Concept = Annotated[int, Field(ge=0, strict=True)]
 Strength = Annotated[float, Field(ge=-10_000, le=10_000)]
 Unit = Literal["norm", "row"]
 
@@ -15,7 +14,7 @@ Unit = Literal["norm", "row"]
 class Edit(Section):
     """A change to one concept, at its SAE's hook, on every token that is no sink and no BOS."""
 
-    concept: Concept
+    concept: NonNegativeInt
     """The number of the latent."""
     strength: Strength | None = None
     """How much of the concept's decoder row is added. It may be negative."""
@@ -63,7 +62,7 @@ class Steering(Section):
     """How many of the highest-ranked concepts are really ablated."""
     steered: Annotated[int, Field(ge=0, le=1024)] = 4
     """How many of the highest-ranked concepts are steered."""
-    concepts: Annotated[list[Concept], BeforeValidator(as_list), Field(max_length=1024)] = []
+    concepts: Annotated[list[NonNegativeInt], BeforeValidator(as_list), Field(max_length=1024)] = []
     """Concepts that are ablated and steered whatever their rank."""
     controls: Annotated[int, Field(ge=0, le=1024)] = 4
     """Random concepts that are steered too, to show what any push of that size does."""

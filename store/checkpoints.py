@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from chiscope.store.mirror import checkpoint_files, local_copy
 
 _HASHED_BYTES = 1 << 26
 _VERSION_KEYS = ("ETag", "etag", "mtime", "created")
+_WITH_HOOK = re.compile(r"([^#]+)#([a-z_][\w.]*\.\d+[\w.]*)")
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,17 @@ class SaeRef:
     context: int | None
     l0: float | None
     """The mean number of active latents that the SAE's makers state."""
+    hook: str | None = None
+    """What it reads, if its name ends in `#hook`. Otherwise its own config says so."""
+
+    @property
+    def source(self) -> str:
+        """The name without the hook."""
+        return self.name.removesuffix(f"#{self.hook}") if self.hook else self.name
 
     def local_folder(self) -> Path | None:
         """A bundled SAE is looked up in each worker's own copy of chiscope."""
-        return bundled.SAES.get(self.name) or (
+        return bundled.SAES.get(self.source) or (
             local_copy(self.folder, self.identity) if self.folder else None
         )
 
@@ -76,6 +84,9 @@ def find_model(name: str) -> ModelRef:
 
 def find_sae(name: str) -> SaeRef:
     """Resolves a SAELens folder, a bundled SAE, `release:id` or `owner/repository:folder`."""
+    if (hooked := _WITH_HOOK.fullmatch(name)) and not Path(name).expanduser().is_dir():
+        found, hook = find_sae(hooked[1]), hooked[2]
+        return replace(found, name=name, identity=fingerprint(found.identity, hook), hook=hook)
     if folder := _folder(str(bundled.SAES.get(name, name))):
         return _describe(name, folder, _folder_identity(folder), _read_sae_config(folder))
     if name.startswith(bundled.PREFIX):

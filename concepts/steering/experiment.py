@@ -5,7 +5,7 @@ starts documents from, so that its first word is scored too.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -66,8 +66,9 @@ class Experiment:
                 "prefix, which is the limit."
             )
         self._texts = [torch.tensor([vocabulary.start, *ids.tolist()]) for ids in tokens]
-        options = {"sink_ratio": sink_ratio, "check_fit": check_fit}
-        self.site = Site(loaded, vocabulary.tokenizer, load_sae(sae), **options)  # type: ignore[arg-type]
+        self.site = Site(
+            loaded, vocabulary.tokenizer, load_sae(sae), sink_ratio=sink_ratio, check_fit=check_fit
+        )
 
     @classmethod
     def of(
@@ -75,10 +76,10 @@ class Experiment:
         sae: str,
         pairs: Sequence[Pair | tuple[str, str]],
         model: str | None = None,
-        **options: object,
+        **options: Any,
     ) -> "Experiment":
         """By names, as in a config."""
-        return cls(*find_sae_and_model(sae, model), pairs, **options)  # type: ignore[arg-type]
+        return cls(*find_sae_and_model(sae, model), pairs, **options)
 
     @torch.no_grad()
     def scores(self, *edits: Edit) -> pa.Table:

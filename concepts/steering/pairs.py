@@ -42,6 +42,22 @@ def read_pairs(
     return pairs
 
 
+def note_on(pairs: Sequence[Pair]) -> str | None:
+    """Texts are scored as they are, but a pasted no-break space changes every token near it."""
+    odd = [
+        (number, character)
+        for number, pair in enumerate(pairs, 1)
+        for character in "".join(pair)
+        if not character.isprintable() and character not in "\n\t"
+    ]
+    if not odd:
+        return None
+    return (
+        f"{len(dict(odd)):,} of the pairs have characters that do not show, such as "
+        f"U+{ord(odd[0][1]):04X} in pair {odd[0][0]:,}. The model reads them as they are."
+    )
+
+
 def _column(file: CorpusFile, name: str, room: int) -> Iterator[Document]:
     stream = InOrder((file,), Reading(text=[name]), None, MAX_CHARACTERS)
     for count, (cell, _) in enumerate(stream.scan(Survey())):

@@ -33,7 +33,8 @@ class SteeringPlan:
     def of(cls, settings: Steering) -> "SteeringPlan":
         pairs = tuple(read_pairs(settings.pairs, settings.first, settings.second))
         rest = (settings.prefix, settings.precision, settings.sink_ratio, settings.check_fit)
-        return cls(*find_sae_and_model(settings.sae, settings.model), pairs, *rest)
+        sae, model = find_sae_and_model(settings.sae, settings.model)
+        return cls(sae, model, pairs, *rest)
 
     @cached_property
     def fingerprint(self) -> str:

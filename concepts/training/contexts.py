@@ -126,7 +126,7 @@ def _read(folder: Folder, plan: TrainingPlan) -> Iterator[_Document]:
     order = np.argsort(keys)
     tokens = np.minimum(characters[order] / _CHARACTERS_PER_TOKEN, plan.max_tokens).cumsum()
     enough = np.searchsorted(tokens, plan.recipe.cap_tokens + 2 * plan.recipe.validation_tokens)
-    highest = keys[order[min(max(enough, 10 * _HELD_OUT_DOCUMENTS), len(order) - 1)]]
+    highest = keys[order[min(max(int(enough), 10 * _HELD_OUT_DOCUMENTS), len(order) - 1)]]
     tokenizer = DocumentTokenizer(plan.model, plan.max_tokens, prepend_bos=False)
     for texts, (own, _) in zip(_shards(folder, plan), surveyed, strict=True):
         taken = texts["text"].filter(own <= highest).to_pylist()

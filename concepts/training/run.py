@@ -88,12 +88,12 @@ class _Run:
 
     def store(self) -> None:
         """The figures in the audit are those of the exported files, as SAELens loads them."""
-        plan, recipe, learner, history = self.plan, self.recipe, self.learner, self.state.history
+        plan, recipe, history = self.plan, self.recipe, self.state.history
         with tempfile.TemporaryDirectory() as scratch:
-            learner.export(Path(scratch), self._metadata())
+            self.learner.export(Path(scratch), self._metadata())
             sae = SAE.load_from_disk(scratch).to(self.device)
-            export = audit.verify(sae, learner.reconstruct, self.held_out, recipe.loss_tokens)
-            fit = audit.measure(audit.reconstructor(sae), self.held_out, learner.tokens)
+            export = audit.verify(sae, self.learner.reconstruct, self.held_out, recipe.loss_tokens)
+            fit = audit.measure(audit.reconstructor(sae), self.held_out, self.learner.tokens)
             loss = self._losses(sae)
             for name in (WEIGHTS, CONFIG):
                 self.folder.write(plan.trained_file(name), Path(scratch, name).read_bytes())
@@ -103,7 +103,7 @@ class _Run:
         meta = {
             "stop_reason": stop_reason(history, recipe),
             **fit._asdict(),
-            "epochs": learner.tokens / self.split.training.tokens,
+            "epochs": fit.tokens / self.split.training.tokens,
             "latents": sae.cfg.d_sae,
             "loss": loss._asdict(),
             "export": export._asdict(),
@@ -147,7 +147,7 @@ class _Run:
 
     def _losses(self, sae: Any) -> audit.Losses:
         """Loads the whole model, in the place of all that training held."""
-        del self.source, self.held_out, self.learner.trainer.optimizer.state
+        del self.source, self.held_out, self.learner
         ratio = self.recipe.sink_ratio
         source = Source(self.plan.model, self.state.calibration, ratio, self.device, whole=True)
         site = Site(source.forward.model, self.tokenizer, sae, sink_ratio=ratio, check_fit=False)
