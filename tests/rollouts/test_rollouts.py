@@ -220,7 +220,7 @@ def test_a_wave_passes_its_gates_on_either_engine(engine, picky, tmp_path, monke
     monkeypatch.setattr(generation, "open_engine", lambda *settings: engine)
     given = {"mode": "continuation", "prefix_tokens": 8, "max_new_tokens": 20, "documents": 40}
     (shard,) = sample_wave(tmp_path, picky, tiny.texts(50), **given)
-    assert (shard.meta["engine"], len(shard)) == (engine.name.split()[0], 40)
+    assert (shard.meta["engine"], shard.meta["counts"]["seeds"]) == (engine.name.split()[0], 40)
     assert [report["passed"] for report in reports(tmp_path).values()] == [True] * 5
 
 
