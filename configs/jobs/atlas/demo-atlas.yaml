@@ -1,0 +1,24 @@
+# All three stages on two cores, with no GPU, key or data set. A model wrote the sample's passages.
+# So small a model tags well enough, but can hardly rate: see docs/atlas.md.
+output: runs/demo-atlas
+language_model: {model: HuggingFaceTB/SmolLM2-135M-Instruct, per_field: true}
+encoder: sentence-transformers/all-MiniLM-L6-v2
+domains:
+  web: {files: "chiscope:atlas-sample", where: {kind: web}}
+  encyclopedic: {files: "chiscope:atlas-sample", where: {kind: encyclopedic}}
+  academic: {files: "chiscope:atlas-sample", where: {kind: academic}}
+  math: {files: "chiscope:atlas-sample", where: {kind: math}}
+  qa: {files: "chiscope:atlas-sample", where: {kind: qa}}
+  code: {files: "chiscope:python-stdlib", documents: 40, chunks_per_document: 1, chunk_tokens: 96}
+characters: 8000
+tagging: {tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct, fields: 2}
+clustering:
+  embedder: sentence-transformers/all-MiniLM-L6-v2
+  k: 80
+  sweep: [20, 40, 80]
+  sweep_clusters: 20
+coherence: {core: 3, random: 3, edge: 3}
+merging: {similarity: 0.65, label_tags: 12}
+taxonomy: {candidates: 1}
+annotator: {held_out: 0.25, encoder_learning_rate: 0, batch: 32}
+validation: {chunks: 24, labels: 2}
