@@ -34,7 +34,7 @@ def analyse(
         for name, scan in reader.scan().items()
     }
     _check_reference(every[study.reference], study)
-    planner, held_out_name = Planner(every, study), study.held_out_set
+    planner, held_out_name = Planner(every, study, not dictionary.is_annotator), study.held_out_set
     plans = {n: planner.plan(n) for n in every if n != study.reference and len(every[n])}
     wanted = _wanted(every, plans, planner, study)
     vocabulary = Vocabulary(dictionary.tokenizer(folder))
@@ -62,7 +62,7 @@ def analyse(
             comparison.add(tables, plans[name], shifts, dictionary)
         if _is_second_corpus(documents, study):
             share = [held_out] if held_out and held_out.documents.stored.split else []
-            corpora.add_two_corpus(tables, own, [reference, *share], study)
+            corpora.add_two_corpus(tables, own, [reference, *share], study, dictionary.is_annotator)
         advance(1)
     tables.add("family_members", families._asdict(), concept=np.arange(dictionary.width))
     return concepts.mark_movers(tables.finish(), held_out_name)

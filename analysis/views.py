@@ -18,6 +18,7 @@ ALL, LENGTH_MATCHED, GARBLED_REMOVED, LOOPS_REMOVED, COUNT_CONTROL = VIEWS = (
     "loops_removed",
     "count_control",
 )
+NO_NLL = "It does not apply: an annotator has no language model, and so no NLL."
 
 
 class Matched(NamedTuple):
@@ -56,8 +57,8 @@ class Planner:
     Other sets matter only under `match: all`.
     """
 
-    def __init__(self, sets: Mapping[str, Documents], study: Study) -> None:
-        self._sets, self._study = sets, study
+    def __init__(self, sets: Mapping[str, Documents], study: Study, has_nll: bool = True) -> None:
+        self._sets, self._study, self._has_nll = sets, study, has_nll
         self._least = study.analysis.min_documents
         nll = sets[study.held_out_set].nll
         nll = nll[~np.isnan(nll)].astype(np.float64)
@@ -90,6 +91,8 @@ class Planner:
             plan.matched[COUNT_CONTROL] = [self._match(name, whole, count, draw=d) for d in draws]
         else:
             plan.too_small[COUNT_CONTROL] = f"It needs the count of the view {GARBLED_REMOVED}."
+        if not self._has_nll:
+            plan.too_small |= dict.fromkeys((GARBLED_REMOVED, COUNT_CONTROL), NO_NLL)
         for window in range(len(self._sets[name].in_window)):
             self._plan_window(name, window, plan)
         return plan

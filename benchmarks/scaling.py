@@ -16,6 +16,7 @@ from chiscope.cluster.outlook import outlook
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.provenance import manifest_of
+from chiscope.cluster.records import Records
 from chiscope.cluster.session import ray_session
 from chiscope.cluster.study import run_study
 from chiscope.configs.study import Study
@@ -78,14 +79,14 @@ def planning(folder, shards=100_000):
     run_study(small)
     plan = Plan(large)
     texts = [shard.file(TEXTS) for shard in plan.unsampled("a")]
-    jobs = plan.uncaptured()[0][1][: -shards // 10]
+    jobs = Records(plan).uncaptured()[0][1][: -shards // 10]
     for name in [*texts, *(name for job in jobs for name in (*job.records, job.nll))]:
         os.close(os.open(folder / "run" / name, os.O_CREAT))
 
     start = time.perf_counter()
     plan = Plan(large)
-    outlook(plan), plan.layout(), plan.orphans(), plan.unsampled("a"), plan.unfitted()
-    left = len(plan.uncaptured()[0][1])
+    outlook(plan), Records(plan).layout(), plan.orphans(), plan.unsampled("a"), plan.unfitted()
+    left = len(Records(plan).uncaptured()[0][1])
     resumed = time.perf_counter() - start
     plan.refresh()
     manifest_of(plan)

@@ -50,11 +50,15 @@ def run(study: StudyName, overrides: Overrides = None) -> None:
 def plan(study: StudyName, overrides: Overrides = None) -> None:
     """Check a study, and show what is stored of it and what is left. It writes nothing."""
     settings = load_study(study, overrides or [])
-    from chiscope.cli.overview import print_outlook
+    from chiscope.cli.overview import print_estimate, print_outlook
     from chiscope.cluster.outlook import outlook
     from chiscope.cluster.plan import Plan
 
-    print_outlook(outlook(Plan(settings)))
+    print_outlook(outlook(planned := Plan(settings)))
+    if settings.naming:
+        from chiscope.cluster.naming import estimate
+
+        print_estimate(settings.naming, *estimate(planned))
 
 
 @app.command()

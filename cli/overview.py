@@ -1,15 +1,22 @@
 """What `plan` and `status` print: a row per set."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.filesize import decimal
 
 from chiscope.cli.console import console, plain_table
-from chiscope.cluster.outlook import Outlook
-from chiscope.store.status import Activity, SetStatus
+
+if TYPE_CHECKING:  # `status` answers without importing what plans a study
+    from chiscope.cluster.outlook import Outlook
+    from chiscope.concepts.language.answers import Cost
+    from chiscope.configs.naming import Naming
+    from chiscope.store.status import Activity, SetStatus
 
 
 def print_outlook(sets: Mapping[str, Outlook], to: Console = console) -> None:
@@ -21,6 +28,21 @@ def print_outlook(sets: Mapping[str, Outlook], to: Console = console) -> None:
         )
         table.add_row(name, documents, f"{each.texts:,}", f"{each.captured:,}", *left)
     to.print(table, soft_wrap=False)
+
+
+def print_estimate(naming: Naming, cost: Cost, is_bound: bool, spent: Cost) -> None:
+    def words(cost: Cost) -> str:
+        return f"{cost.requests:,} requests and {cost.tokens:,} tokens"
+
+    hosts = sorted({model.host for model in (naming.namer, naming.second) if model.endpoint})
+    where = f"Text goes to {' and '.join(hosts)}." if hosts else "No text leaves the cluster."
+    size = "up to about" if is_bound else "about"
+    console.print(f"\nNaming takes {size} {words(cost)} in all. {where}")
+    if spent.requests:
+        console.print(f"{words(spent)} are spent, and their answers are not asked for again.")
+    limits = naming.budget.requests, naming.budget.tokens
+    if any(limit and limit < wanted for limit, wanted in zip(limits, cost, strict=True)):
+        console.print("That is over the budget, at which the stage will stop.")
 
 
 def print_status(activity: Activity, sets: Mapping[str, SetStatus]) -> None:

@@ -18,7 +18,9 @@ def show(
         list[str] | None, typer.Option("--set", help="Only this set. It may be repeated.")
     ] = None,
     count: Annotated[int, typer.Option(min=1, help="Windows per set.")] = 5,
-    sae: Annotated[str | None, typer.Option(help="Which SAE, if the study has several.")] = None,
+    sae: Annotated[
+        str | None, typer.Option(help="Which SAE or annotator, if the study has several.")
+    ] = None,
     search_all: Annotated[
         bool, typer.Option("--all", help=f"Search every document, not about {_ENOUGH:,} a set.")
     ] = False,
@@ -35,6 +37,12 @@ def show(
     results = Results(run, _known("SAE", sae or run.dictionaries[0], run.dictionaries))
     if not 0 <= concept < results.width:
         raise UserError(f"There is no concept {concept}. Ids run from 0 to {results.width - 1}.")
+    for row in results.rows("library", concept=concept) or results.rows("names", concept=concept):
+        if row["name"]:
+            score = f", score {row['score']:.2f}" if row.get("score") is not None else ""
+            source = f" from {row['source']}" if "source" in row else ""
+            console.print(visible(f"{row['name']} ({row['description']})"), style="bold")
+            console.print(visible(f"Model-labelled by {row['labelled_by']}{source}{score}."))
     for name in [_known("set", name, results.sets) for name in sets or results.sets]:
         own = results.row("chi", concept=concept, window="all", set=name)
         firing, documents = own["firing_documents"], results.row("sets", set=name)["documents"]

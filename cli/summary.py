@@ -1,11 +1,15 @@
 """What `run` prints last: how far each set moved, what moved most, and where the report is."""
 
 from collections import defaultdict
+from statistics import median
 from typing import Any
 
 import pyarrow.compute as pc
 
 from chiscope.cli.console import console, plain_table
+from chiscope.report.labels import best_names
+from chiscope.report.results import Results
+from chiscope.report.text import visible
 from chiscope.store import Run
 from chiscope.store.results import REPORT
 
@@ -19,6 +23,7 @@ def print_summary(run: Run) -> None:
             console.print(f"\n{dictionary}", style="bold underline")
         _print_sets(run, dictionary)
         _print_moved(run, dictionary)
+        _print_names(Results(run, dictionary))
         _print_omissions(run, dictionary)
     console.print(f"\nTables: {run.folder.url('tables')}\nReport: {run.folder.url(REPORT)}")
 
@@ -50,18 +55,37 @@ def _print_moved(run: Run, dictionary: str) -> None:
     titles = ["moved_over", "moved_under"]
     moved = _rows(run, "lists", dictionary=[dictionary], list=titles, rank=ranks)
     tokens = defaultdict(list)
+    names = best_names(Results(run, dictionary))
     concepts = [row["concept"] for row in moved]
     for row in _rows(run, "peak_tokens", dictionary=[dictionary], concept=concepts):
         tokens[row["set"], row["concept"]].append(repr(row["token"]))  # no control characters
     for name in dict.fromkeys(row["set"] for row in moved):
         table = plain_table("concept", "r (95% interval)")
-        table.add_column("peak tokens", no_wrap=True)
+        table.add_column(
+            "model-labelled name, or peak tokens" if names else "peak tokens", no_wrap=True
+        )
         for row in (row for row in moved if row["set"] == name):
             label = tokens[name if row["list"] == "moved_over" else reference, row["concept"]]
             r = _interval(row["r"], row["r_low"], row["r_high"])
-            table.add_row(str(row["concept"]), r, " ".join(label[:_TOKENS]))
+            table.add_row(
+                str(row["concept"]),
+                r,
+                visible(names.get(row["concept"], "")) or " ".join(label[:_TOKENS]),
+            )
         console.print(f"\n{name} against {reference}: moved most, r = ln(χ / χ reference)")
         console.print(table, soft_wrap=False)
+
+
+def _print_names(results: Results) -> None:
+    if not (rows := results.rows("names")):
+        return
+    named = sum(bool(row["name"]) for row in rows)
+    text = f"\n{named:,} of {len(rows):,} names were written by {results.study['naming']['model']}."
+    if scores := [row["score"] for row in rows if row["score"] is not None]:
+        text += (
+            f" {len(scores):,} took a quiz: the median score is {median(scores):.2f} (chance 0.5)."
+        )
+    console.print(text)
 
 
 def _print_omissions(run: Run, dictionary: str) -> None:
@@ -69,7 +93,7 @@ def _print_omissions(run: Run, dictionary: str) -> None:
     for row in _rows(run, "omissions", dictionary=[dictionary]):
         statistics[row["set"]].append(row)
     if statistics:
-        console.print("\nToo small for some statistics (all are in tables/omissions.parquet):")
+        console.print("\nSome statistics are left out (all are in tables/omissions.parquet):")
     for name, (first, *others) in statistics.items():
         more = f" ({len(others)} more)" if others else ""
         console.print(f"  {name}, {first['statistic']}: {first['reason']}{more}")

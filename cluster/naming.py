@@ -51,7 +51,10 @@ def estimate(plan: Plan) -> Estimate:
         ]
     else:
         sets = max(len(study.sets) - 1 - isinstance(study.held_out, str), 1)
-        work = [most_work(settings, study.analysis, sets, w) for w in plan.inputs.named.values()]
+        work = [
+            most_work(settings, study.analysis, sets, getattr(s, "width", 0))
+            for s in plan.inputs.named.values()
+        ]
     costs = [each.cost(settings) for each in work]
     return Estimate(Cost(*map(sum, zip(*costs, strict=True))), not is_known, spent(plan.folder))
 

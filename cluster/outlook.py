@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from chiscope.cluster.plan import Plan
+from chiscope.cluster.records import Records
 from chiscope.store.corpus.sampling import NotSurveyed
 from chiscope.store.texts import TEXTS
 
 _CHARACTERS_PER_TOKEN = 4
+_ANNOTATED_BYTES = 3
 _BYTES_PER_TOKEN = 93
 """About 20 entries of 4.65 bytes, for an SAE with an L0 of 100."""
 
@@ -40,7 +42,7 @@ def _of_set(plan: Plan, name: str) -> Outlook:
         documents, is_estimate = sum(sizes.values()), False
         texts = sum(size for file, size in sizes.items() if file in plan.stored)
         if not plan.uncalibrated():
-            left = {job.texts for _, jobs in plan.uncaptured([name]) for job in jobs}
+            left = {job.texts for _, jobs in Records(plan).uncaptured([name]) for job in jobs}
             captured = sum(size for file, size in sizes.items() if file not in left)
     tokens = round((documents - captured) * length)
     kept = (
@@ -48,13 +50,14 @@ def _of_set(plan: Plan, name: str) -> Outlook:
         if name == plan.study.reference
         else 1
     )
-    size = tokens * _BYTES_PER_TOKEN * len(plan.study.sae) * (kept + (1 - kept) / 8)
+    each = _BYTES_PER_TOKEN * len(plan.study.sae) + _ANNOTATED_BYTES * bool(plan.study.annotator)
+    size = tokens * each * (kept + (1 - kept) / 8)
     return Outlook(documents, is_estimate, texts, captured, tokens, round(size))
 
 
 def _guess(plan: Plan, name: str) -> tuple[int, float]:
     """A set's documents and their mean tokens. Rollouts are taken to run to their limit."""
-    longest = next(iter(plan.inputs.requests.values())).max_tokens
+    longest = plan.inputs.max_tokens
     if name in plan.inputs.imported:
         return sum(count for _, count in plan.inputs.imported[name]), longest
     asked: int | None = getattr(plan.study.sets[plan.sampled_set(name)], "documents", None)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from chiscope.cluster.plan import MADE, Plan
 from chiscope.cluster.progress import Progress
+from chiscope.cluster.records import Records
 from chiscope.configs.errors import UserError
 from chiscope.store.corpus.streams import SURVEYS
 from chiscope.store.folder import Folder
@@ -52,7 +53,7 @@ class Lender:
 
     def records(self) -> None:
         plan, sums, names = self.plan, [], []
-        for job in (job for _, jobs in plan.uncaptured() for job in jobs):
+        for job in (job for _, jobs in Records(plan).uncaptured() for job in jobs):
             wanted = [name for name in (*job.records, job.nll) if name and name in self.stored]
             # Two engines sample other texts from one seed, so equal names are not enough there.
             if wanted and (job.set not in plan.inputs.generators or self._has_the_same(job.texts)):

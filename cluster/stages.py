@@ -1,9 +1,10 @@
 """The stages of a study that need Ray. Each does what the plan says is left."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -12,9 +13,9 @@ from chiscope.analysis.study import analyse
 from chiscope.capture.settings import CaptureJob, DoesNotFit, FitJob, Pass, Request
 from chiscope.cluster.compute import Compute
 from chiscope.cluster.plan import Plan
-from chiscope.cluster.progress import Advance
 from chiscope.cluster.tasks import cpu_count, map_tasks
 from chiscope.cluster.workloads import (
+    Annotate,
     Calibrate,
     Capture,
     MeasureFit,
@@ -22,9 +23,13 @@ from chiscope.cluster.workloads import (
     continue_truly,
     decode_imported,
 )
+from chiscope.concepts.atlas.records import Annotation
 from chiscope.rollouts.settings import Prompted
 from chiscope.store.dictionaries import StoredDictionary
+from chiscope.store.marks import MarkJob
 from chiscope.store.shards import Shard
+
+Job = TypeVar("Job")
 
 _SHARDS_PER_DECODING = 16
 """A task first loads a tokenizer, which takes longer than one shard does."""
@@ -68,8 +73,11 @@ class Stages:
                 advance(documents)
 
     def _generate(self, name: str, shards: Sequence[Shard]) -> None:
-        gpus = self.settings.tensor_parallel if self.machines.use_gpus else 1
-        workload = Sample(self.output, self.plan.rollouts(name), self.plan.study.engine, gpus)
+        rollouts = self.plan.rollouts(name)
+        choice = "transformers" if rollouts.steering else self.plan.study.engine
+        spreads = self.machines.use_gpus and not rollouts.steering
+        gpus = self.settings.tensor_parallel if spreads else 1
+        workload = Sample(self.output, rollouts, choice, gpus)
         jobs, shape = self.plan.with_prompts(name, shards), self.machines.shape(gpus)
         engines = set()
         with self.progress.stage(f"Sampling {name}", sum(map(len, shards)), "rollouts") as advance:
@@ -78,23 +86,30 @@ class Stages:
                 advance(len(job.shard))
         if "vllm" in engines:  # it gives memory back only when its process ends
             self.pool.release()
-        elif self.machines.use_gpus and self.plan.study.engine == "auto":
+        elif self.machines.use_gpus and choice == "auto":
             self.progress.note(f"{name} was sampled without vLLM, which is much faster on a GPU.")
 
-    def capture(self, plan: Pass, jobs: Sequence[CaptureJob]) -> None:
-        asked = (self.settings.model_shards, self.settings.sae_shards)
-        shards = (asked[0] or 1, asked[1] or 1) if any(asked) else None
-        with self.progress.stage(
-            "Capturing", sum(j.documents for j in jobs), "documents"
-        ) as advance:
-            try:
-                self._capture(plan, jobs, shards, advance)
-            except DoesNotFit as needed:
-                self.progress.note(
-                    f"One GPU is too small, so each replica takes {needed.model_shards} for the "
-                    f"model and {needed.sae_shards} for the SAEs."
-                )
-                self._capture(plan, jobs, (needed.model_shards, needed.sae_shards), advance)
+    def capture(self, plan: Pass | Annotation, jobs: Sequence[CaptureJob]) -> None:
+        if isinstance(plan, Pass):
+            title, done = (
+                "Capturing",
+                self._on_replicas(Capture(self.output, plan), jobs, self._describe),
+            )
+        else:
+            shape, workload = (
+                self.machines.shape(self.settings.gpus_per_actor),
+                Annotate(self.output, plan),
+            )
+            title, done = "Annotating", self.pool.map(workload, shape, jobs, self._describe)
+        with self.progress.stage(title, sum(job.documents for job in jobs), "documents") as advance:
+            for job, _ in done:
+                advance(job.documents)
+
+    def mark(self, plan: Pass, jobs: Sequence[MarkJob]) -> None:
+        workload, total = Capture(self.output, plan, marks=True), sum(len(j.rows) for j in jobs)
+        with self.progress.stage("Marking", total, "windows") as advance:
+            for job, _ in self._on_replicas(workload, jobs, lambda job: f"Marking {job.records}"):
+                advance(len(job.rows))
 
     def fit(self, jobs: Sequence[FitJob]) -> None:
         shape = self.machines.shape(self.settings.gpus_per_actor)
@@ -110,17 +125,24 @@ class Stages:
         with self.progress.stage("Analysing", len(dictionary.sets), "sets") as advance:
             return analyse(self.output.folder, self.plan.study, dictionary, workers, advance)
 
-    def _capture(
-        self,
-        plan: Pass,
-        jobs: Sequence[CaptureJob],
-        shards: tuple[int, int] | None,
-        advance: Advance,
-    ) -> None:
-        shape = self.machines.shape(self.settings.gpus_per_actor, sum(shards or ()))
-        workload = Capture(self.output, plan, shards)
-        for job, _ in self.pool.map(workload, shape, jobs, self._describe):
-            advance(job.documents)
+    def _on_replicas(
+        self, workload: Capture, jobs: Sequence[Job], describe: Callable[[Job], str]
+    ) -> Iterator[tuple[Job, Any]]:
+        """Spreads each replica over several actors if the study says so, or if it must."""
+
+        def spread(shards: tuple[int, int] | None) -> Iterator[tuple[Job, Any]]:
+            shape = self.machines.shape(self.settings.gpus_per_actor, sum(shards or ()))
+            return self.pool.map(replace(workload, shards=shards), shape, jobs, describe)
+
+        asked = (self.settings.model_shards, self.settings.sae_shards)
+        try:
+            yield from spread((asked[0] or 1, asked[1] or 1) if any(asked) else None)
+        except DoesNotFit as needed:
+            self.progress.note(
+                f"One GPU is too small, so each replica takes {needed.model_shards} for the "
+                f"model and {needed.sae_shards} for the SAEs."
+            )
+            yield from spread((needed.model_shards, needed.sae_shards))
 
     def _describe(self, job: CaptureJob) -> str:
         stream = Shard.of_file(job.texts).stream

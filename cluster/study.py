@@ -1,22 +1,36 @@
 """Runs a study from wherever it stands. Ray starts only if there is work for it."""
 
-from collections import defaultdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from chiscope.analysis.matches import match_tables
 from chiscope.capture.settings import MAX_ERROR, Calibration
 from chiscope.cluster.job import Job
+from chiscope.cluster.naming import Namer
 from chiscope.cluster.outlook import outlook
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.provenance import manifest_of, provenance_tables
+from chiscope.cluster.records import Records
 from chiscope.cluster.reuse import Lender
+from chiscope.concepts.naming.windows import Marker
+from chiscope.configs.errors import UserError
 from chiscope.configs.study import Study
 from chiscope.store import Run
+from chiscope.store.dictionaries import write_directions
 from chiscope.store.folder import DamagedFile
-from chiscope.store.results import REPORT, describe_anew, is_published, publish
+from chiscope.store.hashing import fingerprint
+from chiscope.store.marks import WINDOWS
+from chiscope.store.results import (
+    REPORT,
+    describe_anew,
+    is_published,
+    joined,
+    publish,
+    withdraw_names,
+)
 from chiscope.store.status import write_layout
 
 if TYPE_CHECKING:
@@ -30,21 +44,22 @@ def run_study(study: Study, progress: Progress | None = None) -> Run:
     plan, progress = Plan(study), progress or Progress()
     progress.planned(outlook(plan))
     with Job(study.output, study.cluster, progress, set_of=plan.set_named_in) as job:
-        _Runner(plan, job).run_and_repair()
-        run = Run(study.output)
-        if not run.folder.exists(REPORT):
-            from chiscope.report.page import write_report  # slow to import
-
-            with job.progress.stage("Writing the report", 1, "pages") as advance:
-                write_report(run)
-                advance(1)
-    return run
+        runner = _Runner(plan, job)
+        runner.run_and_repair()
+        try:
+            runner.name()
+        except UserError:  # the statistics stand, and deserve their report
+            runner.report()
+            raise
+        return runner.report()
 
 
 class _Runner:
     def __init__(self, plan: Plan, job: Job) -> None:
         self.plan, self.job, self.progress = plan, job, job.progress
+        self.records = Records(plan)
         self.lenders = [Lender(url, plan, job.progress) for url in plan.study.reuse]
+        self.namer = Namer(job, plan.study.naming) if plan.study.naming else None
 
     @cached_property
     def stages(self) -> "Stages":
@@ -71,6 +86,27 @@ class _Runner:
                 self.plan.folder.remove(damaged.name)
                 self.plan.refresh()
 
+    def name(self) -> None:
+        if self.namer:
+            self.namer.run(list(self.plan.inputs.named), self._marker)
+        else:
+            withdraw_names(self.plan.folder)
+
+    def report(self) -> Run:
+        run = Run(self.plan.study.output)
+        if not run.folder.exists(REPORT):
+            from chiscope.report.page import write_report  # slow to import
+
+            with self.progress.stage("Writing the report", 1, "pages") as advance:
+                write_report(run)
+                advance(1)
+        return run
+
+    def _marker(self, name: str) -> Marker:
+        by_token = self.records.token_pass(name)
+        folder = f"{WINDOWS}/{fingerprint(by_token.records_folder(*by_token.dictionaries))}"
+        return Marker(folder, lambda jobs: self.stages.mark(by_token, jobs))
+
     def _calibrate(self) -> None:
         plan = self.plan
         for lender in self.lenders:
@@ -82,18 +118,21 @@ class _Runner:
             if plan.study.check_fit:
                 dictionary.calibration.check_fit(dictionary.sae, plan.inputs.model)
             self.progress.note(f"{name}: {_described(dictionary.calibration)}")
+        if (own := plan.inputs.annotation) and not plan.folder.exists(own.decoder_file):
+            plan.folder.write(own.tokenizer_file, own.annotator.tokenizer().to_str().encode())
+            write_directions(plan.folder, own.decoder_file, own.annotator.directions())
 
     def _survey(self) -> None:
         plan = self.plan
         while plan.corpora.unsurveyed():
-            write_layout(plan.folder, plan.layout())
+            write_layout(plan.folder, self.records.layout())
             if not any(lender.surveys() for lender in self.lenders):
                 self.job.compute.survey(plan.corpora)
                 plan.refresh()
         for note in plan.corpora.notes():
             self.progress.note(note)
-        plan.bind_kept_share()
-        write_layout(plan.folder, plan.layout())
+        self.records.bind_kept_share()
+        write_layout(plan.folder, self.records.layout())
 
     def _get_texts(self) -> None:
         plan = self.plan
@@ -114,7 +153,7 @@ class _Runner:
     def _capture(self) -> None:
         for lender in self.lenders:
             lender.records()
-        passes, fits = self.plan.uncaptured(), self.plan.unfitted()
+        passes, fits = self.records.uncaptured(), self.plan.unfitted()
         for each, jobs in passes:
             self.stages.capture(each, jobs)
         if fits:
@@ -126,13 +165,17 @@ class _Runner:
         folder, manifest = self.plan.folder, manifest_of(self.plan)
         if is_published(folder, manifest.version):
             return describe_anew(folder, manifest)
-        parts = defaultdict(list)
-        for name, dictionary in manifest.dictionaries.items():
-            tables = self.stages.analyse(dictionary) | provenance_tables(self.plan, name)
-            for title, table in tables.items():
-                names = pa.repeat(pa.scalar(name), len(table))
-                parts[title].append(table.add_column(0, "dictionary", names))
-        return publish(folder, manifest, {t: pa.concat_tables(own) for t, own in parts.items()})
+        tables = {
+            name: self.stages.analyse(dictionary) | provenance_tables(self.plan, name)
+            for name, dictionary in manifest.dictionaries.items()
+        }
+        *saes, last = manifest.dictionaries.values()
+        if saes and last.is_annotator:
+            pairs = [match_tables(folder, sae, last) for sae in saes]
+            for sae, (own, _) in zip(saes, pairs, strict=True):
+                tables[sae.name]["matches"] = own
+            tables[last.name]["matches"] = pa.concat_tables(other for _, other in pairs)
+        return publish(folder, manifest, joined(tables))
 
 
 def _described(calibration: Calibration) -> str:

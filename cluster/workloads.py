@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from threading import Lock
+from typing import Any
 
 from chiscope.capture.settings import CaptureJob, FitJob, Pass, Request
 from chiscope.cluster.worker import Seat
-from chiscope.rollouts.settings import Imported, Prompted, Rollouts
+from chiscope.concepts.atlas.records import Annotation, store_annotated
+from chiscope.rollouts.settings import Imported, Prompted, Rollouts, Steering
 from chiscope.store.checkpoints import ModelRef
 from chiscope.store.dictionaries import write_directions
 from chiscope.store.output import Output
@@ -43,10 +45,19 @@ class Sample:
     def open(self, seat: Seat) -> Callable[[Prompted], str]:
         from chiscope.rollouts.shards import RolloutSampler
 
-        folder = self.output.open()
-        return partial(
-            RolloutSampler(self.rollouts, self.engine, seat.device(), self.gpus).store, folder
-        )
+        steer = partial(_steer, self.rollouts.steering) if self.rollouts.steering else None
+        sampler = RolloutSampler(self.rollouts, self.engine, seat.device(), self.gpus, steer)
+        return partial(sampler.store, self.output.open())
+
+
+def _steer(steering: Steering, model: Any, tokenizer: Any) -> None:
+    from chiscope.capture.saes import load_sae
+    from chiscope.concepts.steering.site import Site
+
+    options: dict[str, Any] = {"sink_ratio": steering.sink_ratio, "check_fit": steering.check_fit}
+    sites = [Site(model, tokenizer, load_sae(sae), **options) for sae, _ in steering.edits]
+    for site, (_, edits) in zip(sites, steering.edits, strict=True):
+        site.apply(edits)
 
 
 def continue_truly(output: Output, rollouts: Rollouts, jobs: Sequence[Prompted]) -> int:
@@ -67,8 +78,11 @@ class Capture:
     plan: Pass
     shards: tuple[int, int] | None = None
     """The numbers of model actors and SAE actors, if one actor does not hold everything."""
+    marks: bool = False
+    """Whether its jobs are windows to be marked, instead of text shards."""
 
-    def open(self, seat: Seat) -> Callable[[CaptureJob], None]:
+    def open(self, seat: Seat) -> Callable[[Any], None]:
+        from chiscope.capture.marks import store_marks
         from chiscope.capture.replica import LocalReplica, Replica
         from chiscope.capture.shards import ShardCapture
         from chiscope.cluster.sharded import ShardedReplica
@@ -79,7 +93,23 @@ class Capture:
             replica = ShardedReplica(self.plan, seat, *self.shards)
         else:
             replica = LocalReplica(self.plan, seat.device())
-        return partial(ShardCapture(self.plan, replica).store, folder)
+        capture = ShardCapture(self.plan, replica)
+        return (
+            partial(store_marks, capture, folder) if self.marks else partial(capture.store, folder)
+        )
+
+
+@dataclass(frozen=True)
+class Annotate:
+    output: Output
+    plan: Annotation
+
+    def open(self, seat: Seat) -> Callable[[CaptureJob], None]:
+        from chiscope.concepts.atlas.annotator import Annotator
+
+        annotator = Annotator(self.plan.annotator, seat.device())
+        reading = (self.plan, annotator.annotate, annotator.tokenizer)
+        return partial(store_annotated, *reading, self.output.open())
 
 
 @dataclass(frozen=True)

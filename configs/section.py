@@ -25,7 +25,6 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Names = Annotated[
-    list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list), Field(min_length=1)
-]
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(as_list), Field(min_length=1)]
 """One name or a list of them."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, model_validator
 
 from chiscope.configs.section import Names, Section, as_list
+from chiscope.configs.steering import Edits
 
 Documents = Annotated[int, Field(gt=0, le=1_000_000_000)]
 TokenNames = Annotated[list[int | str], BeforeValidator(as_list)]
@@ -165,6 +166,8 @@ class Writing(Section):
 class RolloutSet(Writing, Shown):
     """Documents that a model writes. Only what it wrote counts, and not the prompt."""
 
+    steer: Edits = []
+    """Edits to concepts inside the generator while it writes."""
     remove_tokens: TokenNames = []
     """Tokens to remove from rollouts, beside special tokens and those of the form `<|…|>`."""
 

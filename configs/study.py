@@ -17,7 +17,7 @@ from chiscope.configs.cluster import Cluster, Engine, Precision
 from chiscope.configs.errors import suggestion
 from chiscope.configs.naming import Naming
 from chiscope.configs.report import Report
-from chiscope.configs.section import Names, Section, as_list
+from chiscope.configs.section import Name, Section, as_list
 from chiscope.configs.sets import AnySet
 
 HELD_OUT = "held_out"
@@ -29,8 +29,10 @@ class Study(Section):
 
     output: Annotated[str, Field(min_length=1)]
     """The run folder: a path or any fsspec URL."""
-    sae: Annotated[Names, Field(max_length=64)]
+    sae: Annotated[list[Name], BeforeValidator(as_list), Field(max_length=64)] = []
     """A SAELens folder or `release:id`, or a list of them."""
+    annotator: Annotated[str, Field(min_length=1)] | None = None
+    """The `output` of an atlas, whose concepts are measured beside or instead of an SAE's."""
     model: str | None = None
     """The encoder model: a hub name, `name@revision` or a folder. By default, the SAE's."""
     sets: Annotated[dict[str, AnySet], Field(min_length=1, max_length=256)]
@@ -60,11 +62,11 @@ class Study(Section):
     reuse: Annotated[list[str], BeforeValidator(as_list)] = []
     """Other studies' `output` folders, whose rollouts and records are copied where they fit."""
     analysis: Analysis = Analysis()
-    """Thresholds and sample sizes of the statistics."""
+    """The statistics' thresholds and sample sizes."""
     naming: Naming | None = None
     """Turns on the stage in which a language model names concepts."""
     report: Report = Report()
-    """What the page shows beside the statistics."""
+    """What the report shows beside the statistics."""
     cluster: Cluster = Cluster()
     """How the work is spread."""
 
@@ -88,6 +90,10 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
+        if not self.sae and not self.annotator:
+            raise ValueError("sae is required, or else an annotator")
+        if self.naming and not self.sae:
+            raise ValueError("naming is for an SAE's concepts. An annotator's have their names")
         if self.reference not in self.sets:
             hint = suggestion(self.reference, self.sets)
             raise ValueError(f"reference: there is no set {self.reference!r}. {hint}")

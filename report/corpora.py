@@ -51,13 +51,13 @@ def section(results: Results) -> Section:
     return Section([each, counts], "corpora", "Two corpora")
 
 
-def _comparison(results: Results, name: str, summary: Row) -> list[Block]:
+def _comparison(results: Results, name: str, summary: Row) -> list[Block | None]:
     concepts = results.columns("two_corpus", set=name)
     figures = [_overview(results, name, concepts, summary), _noise_floor(concepts, summary)]
     return [
         Beside(figures),
         Beside([_ends(name, concepts, label) for label in ("over", "under")]),
-        _peak_types(results, name),
+        None if results.dictionary.is_annotator else _peak_types(results, name),
     ]
 
 
@@ -109,7 +109,8 @@ def _ends(name: str, concepts: Columns, label: str) -> Table:
         for concept, kind in zip(ids, kinds, strict=True)
     ]
     title = f"{'Lowest' if label == 'under' else 'Highest'} r in {name}, among the compared"
-    return Table(title, "", ["Concept", "r", "Peaks on"], rows)
+    shown = 3 if any(kinds) else 2
+    return Table(title, "", ["Concept", "r", "Peaks on"][:shown], [row[:shown] for row in rows])
 
 
 def _peak_types(results: Results, name: str) -> Figure:

@@ -9,6 +9,7 @@ from chiscope.analysis.coverage import CLASSES
 from chiscope.report.charts import PALETTE
 from chiscope.report.labels import Labels
 from chiscope.report.lists import LISTS
+from chiscope.report.matches import matches_of
 from chiscope.report.moved import fades
 from chiscope.report.payload import Payload, Reference
 from chiscope.report.results import Array, Results, Row
@@ -55,6 +56,10 @@ def concept_data(results: Results, labels: Labels, payload: Payload) -> dict[str
             "neighbours": payload.array(neighbours),
             "cosines": _percents(cosines, payload),
             "names": payload.json(_names(results)),
+            "library": payload.json(
+                [[row["description"], row["taxonomy"]] for row in results.rows("library")]
+            ),
+            "matches": payload.json({str(c): each for c, each in matches_of(results).items()}),
         },
     }
 

@@ -52,15 +52,13 @@ _SOURCES = {
 def section(results: Results) -> Section:
     sets = [results.row("fit", set=row["set"]) | row for row in results.rows("sets")]
     omissions = _omissions(results)
+    fit = (
+        "A set whose L0 or explained variance is far from the reference's is text that the SAE "
+        "reads less well. Garbled text has a mean NLL above held-out's percentile "
+        f"{results.settings.garbled_percentile:g}."
+    )
     blocks: list[Block | None] = [
-        _by_set(
-            "Each set's text, and how well the SAE fits it",
-            "A set whose L0 or explained variance is far from the reference's is text that the SAE "
-            "reads less well. Garbled text has a mean NLL above held-out's percentile "
-            f"{results.settings.garbled_percentile:g}.",
-            sets,
-            _TEXT,
-        ),
+        _by_set("Each set's text", "" if results.dictionary.is_annotator else fit, sets, _TEXT),
         _by_set(
             "Documents",
             f"Those with under {results.study['min_tokens']} counted tokens are skipped. "
@@ -93,7 +91,8 @@ def _by_set(title: str, reading: str, rows: list[Row], columns: Formats) -> Tabl
 
 def _provenance(results: Results) -> Table:
     manifest = results.run.manifest
-    facts: dict[str, Cell] = {"SAE": Noted(results.name, f"{results.width:,} concepts")}
+    kind = "Annotator" if results.dictionary.is_annotator else "SAE"
+    facts: dict[str, Cell] = {kind: Noted(results.name, f"{results.width:,} concepts")}
     if row := results.row("calibration"):
         error = percent(row["precision_error"], 1)
         l0, variance = number(row["l0"], ".1f"), number(row["explained_variance"], ".2f")
@@ -123,16 +122,16 @@ def _omissions(results: Results) -> Table:
 def _rollouts(results: Results) -> Table:
     rows: list[list[Cell]] = [
         [
-            row["set"],
+            Noted(row["set"], ", ".join(filter(None, (row.get("mode"), row.get("steer"))))),
             Noted(row["model"], row["revision"] or ""),
-            *(row["engine"], str(row["start"]), " ".join(row["stop"])),
+            *(row["engine"], row["start"] or "", " ".join(row["stop"])),
             *(number(row["length"]), percent(row["retokenized_share"])),
         ]
         for row in results.rows("rollouts")
     ]
     return Table(
         "",
-        "Unprompted, at temperature 1, with no top-k or top-p. The last column is the share whose "
+        "At temperature 1, with no top-k or top-p. The last column is the share whose "
         "text the generator's own tokenizer splits differently from how it was written.",
         ["Set", "Generator", "Engine", "Starts after", "Stops at", "Length", "Retokenized"],
         rows,

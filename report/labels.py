@@ -15,6 +15,8 @@ from chiscope.analysis.peaks import LABEL_TOKENS
 from chiscope.report.results import Array, Results
 from chiscope.report.text import token_label
 
+_FAMILY_NAMES = 3
+
 
 class Peaks(NamedTuple):
     """One set's peak tokens: [concept, rank]."""
@@ -46,12 +48,25 @@ class Labels:
         members = np.flatnonzero(self.results.columns("family_members")["family"] == family)
         change = (chi - reference)[members]
         change = np.maximum(change * np.sign(change.sum()), 0)
+        if self.results.dictionary.is_annotator:
+            return [self.given[c] for c in members[np.argsort(-change)[:_FAMILY_NAMES]].tolist()]
         weights: dict[str, float] = defaultdict(float)
         for concept, size in zip(members.tolist(), np.sqrt(change), strict=True):
             tokens, shares = (each[concept] for each in self.peaks[self._richer(concept, name)])
             for token, share in zip(tokens[tokens >= 0], shares, strict=False):
                 weights[self.vocabulary[token]] += size * share / self._commonness[token]
         return sorted(weights, key=lambda token: -weights[token])[:LABEL_TOKENS]
+
+    @cached_property
+    def families(self) -> dict[int, str]:
+        """A model's names."""
+        return {r["family"]: r["name"] for r in self.results.rows("family_names") if r["name"]}
+
+    @property
+    def labeller(self) -> str:
+        """The model behind the names."""
+        rows = self.results.columns("library") or self.results.columns("names")
+        return ", ".join(pc.unique(rows.table["labelled_by"].drop_null()).to_pylist())
 
     def _richer(self, concept: int, name: str) -> str:
         return max(name, self.results.reference, key=lambda side: self.results.chi(side)[concept])
@@ -78,7 +93,7 @@ def labels_of(results: Results, given: dict[int, str]) -> Labels:
 
 
 def best_names(results: Results) -> dict[int, str]:
-    """Each concept's name of the highest score, unless a quiz showed even that one to be weak."""
+    """A library's own, or else each concept's of the highest score, unless even that is weak."""
     scores: dict[tuple[int, str], float] = {}
     for row in results.rows("quizzes"):
         if row["score"] is not None:  # a name's own quiz comes before those of the checks
@@ -87,7 +102,8 @@ def best_names(results: Results) -> dict[int, str]:
     for row in (row for row in results.rows("names") if row["name"]):
         rank = scores.get((row["concept"], row["source"]), WEAK_NAME), row["windows"], row["name"]
         best[row["concept"]] = max(rank, best.get(row["concept"], rank))
-    return {concept: name for concept, (score, _, name) in best.items() if score >= WEAK_NAME}
+    names = {concept: name for concept, (score, _, name) in best.items() if score >= WEAK_NAME}
+    return names | {row["concept"]: row["name"] for row in results.rows("library")}
 
 
 def _largest(shares: sparse.csr_array) -> Peaks:

@@ -8,12 +8,29 @@ import numpy as np
 
 from chiscope.configs.errors import UserError
 from chiscope.configs.sets import RolloutSet, ShardSet
-from chiscope.store.checkpoints import ModelRef, find_model
+from chiscope.configs.steering import Edit
+from chiscope.store.checkpoints import ModelRef, SaeRef, find_model
 from chiscope.store.corpus.listing import CorpusFile
 from chiscope.store.corpus.sampling import allocate
 from chiscope.store.hashing import digest, fingerprint
 from chiscope.store.rollouts import RolloutShard, find_shards, writer_of
 from chiscope.store.shards import Shard
+
+
+@dataclass(frozen=True)
+class Steering:
+    """The edits that a generator writes under."""
+
+    edits: list[tuple[SaeRef, list[Edit]]]
+    sink_ratio: float | None
+    check_fit: bool
+
+    @property
+    def identity(self) -> str:
+        edits = [
+            (s.identity, [e.model_dump(exclude={"sae"}) for e in own]) for s, own in self.edits
+        ]
+        return fingerprint(edits, self.sink_ratio)
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,7 @@ class Rollouts:
     """How many of the encoder's tokens a rollout should be able to fill."""
     encoder_text_tokens: int
     """The length of the calibration text in the encoder's tokens."""
+    steering: Steering | None = None
 
     @property
     def stream(self) -> str:
@@ -35,6 +53,7 @@ class Rollouts:
         keys |= {"precision"} if self.spec.precision != "auto" else set()
         length = (self.max_tokens, self.encoder_text_tokens)
         settings = self.spec.model_dump(include=keys)
+        settings |= {"steer": self.steering.identity} if self.steering else {}
         return fingerprint(
             "rollouts", self.name, self.generator.identity, settings, self.seed, length
         )

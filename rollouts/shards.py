@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Sequence
-from threading import Lock
+from collections.abc import Callable, Sequence
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from chiscope.rollouts.parity import parity_report
 from chiscope.rollouts.prompts import Completion, Prompt
 from chiscope.rollouts.rendering import Renderer, origins
 from chiscope.rollouts.settings import Imported, Prompted, Rollouts
+from chiscope.rollouts.transformers_engine import TransformersEngine
 from chiscope.rollouts.vocabulary import Vocabulary
 from chiscope.store.folder import Folder
 from chiscope.store.hashing import fingerprint, uniform
@@ -34,8 +35,14 @@ _OTHER_TOKENIZER_MARGIN = 1.5
 
 class RolloutSampler:
     def __init__(
-        self, rollouts: Rollouts, engine: str, device: torch.device, gpus: int = 1
+        self,
+        rollouts: Rollouts,
+        engine: str,
+        device: torch.device,
+        gpus: int = 1,
+        steer: Callable[[Any, Any], None] | None = None,
     ) -> None:
+        """`steer` edits the `transformers` engine's model, given it and its tokenizer."""
         self.rollouts, self.device, spec = rollouts, device, rollouts.spec
         self.vocabulary = Vocabulary(rollouts.generator, spec)
         self.renderer = Renderer(self.vocabulary, spec)
@@ -44,11 +51,12 @@ class RolloutSampler:
         self.engine = open_engine(
             engine, rollouts.generator, self.context, device, gpus, spec.precision
         )
-        self._gate = Lock()
+        self._steer, self._gate = steer, RLock()
 
     def store(self, folder: Folder, job: Prompted) -> str:
         """Returns the engine's name. Empty rollouts are stored, so that they can be counted."""
         documents, prompts = self._prompts(folder, job)
+        self._start_steering(folder, list(prompts.values()))
         completions = self.engine.generate(list(prompts.values()))
         if completions:
             self._check_parity(folder, list(zip(prompts.values(), completions, strict=True)))
@@ -77,6 +85,17 @@ class RolloutSampler:
                 seed = rollouts.seed_of(first + row, documents[row].id)
                 prompts[row] = Prompt(ids, min(self.length, self.context - len(ids)), seed, stop)
         return documents, prompts
+
+    def _start_steering(self, folder: Folder, prompts: list[Prompt]) -> None:
+        """Teacher forcing knows no edits, so the engine passes its gate before they are made."""
+        with self._gate:
+            if self._steer and (first := prompts[:2]):
+                self._check_parity(
+                    folder, list(zip(first, self.engine.generate(first), strict=True))
+                )
+                assert isinstance(self.engine, TransformersEngine)
+                self._steer(self.engine.model, self.vocabulary.tokenizer)
+                self._steer = None
 
     def _check_parity(self, folder: Folder, sampled: list[tuple[Prompt, Completion]]) -> None:
         """Once for a model, an engine and a kind of machine, before any of its text is stored."""

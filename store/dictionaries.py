@@ -1,4 +1,4 @@
-"""What a run keeps of each SAE, so that analysis and the report need no model."""
+"""What a run keeps of each SAE or annotator, so that analysis and the report need no model."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from chiscope.store.sets import StoredSet
 
 @dataclass(frozen=True)
 class StoredDictionary:
-    """One SAE's records of every set."""
+    """One dictionary's records of every set."""
 
     name: str
     width: int
@@ -23,6 +23,8 @@ class StoredDictionary:
     decoder_file: str
     sets: dict[str, StoredSet]
     """In the study's order, with a held-out share right after the reference."""
+    is_annotator: bool = False
+    """Whether it reads chunks instead of tokens, and so has no peak tokens and no NLL."""
 
     def tokenizer(self, folder: Folder) -> Tokenizer:
         return Tokenizer.from_buffer(folder.read(self.tokenizer_file))

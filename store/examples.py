@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
@@ -16,7 +15,10 @@ WINDOW = 32
 
 
 class Example(NamedTuple):
-    """32 tokens, starting 16 before the peak and shifted to stay inside the document."""
+    """32 tokens, starting 16 before the peak and shifted to stay inside the document.
+
+    An annotator's starts with the best chunk, all of which stands for the token.
+    """
 
     peak: float
     before: str
@@ -66,7 +68,7 @@ def strongest_examples(
     columns = [*PEAK_COLUMNS, "tokens"]
     groups = (each for part in stored.parts for each in row_groups(folder, stored, part, columns))
     for _, records in groups:
-        found = _windows_in(records, to_beat, dictionary.window)
+        found = _windows_in(records, to_beat, dictionary)
         if best is not None:
             found = _Windows(*map(np.concatenate, zip(best, found, strict=True)))
         best, documents = found.strongest(count), documents + len(records)
@@ -74,18 +76,24 @@ def strongest_examples(
         to_beat[distinct[sizes == count]] = best.peak[first[sizes == count] + count - 1]
         if enough is not None and documents >= enough and to_beat.all():
             break
-    return Examples(_decoded(best, dictionary.tokenizer(folder)) if best else {}, documents)
+    return Examples(_decoded(best, folder, dictionary) if best else {}, documents)
 
 
-def _windows_in(records: pa.Table, to_beat: NDArray[np.float32], window_width: int) -> _Windows:
-    document, concept, peak, position = peaks_above(records, to_beat, window_width)
-    start, tokens = windows_around(records, document, position, WINDOW)
+def _windows_in(
+    records: pa.Table, to_beat: NDArray[np.float32], dictionary: StoredDictionary
+) -> _Windows:
+    document, concept, peak, position = peaks_above(records, to_beat, dictionary.window)
+    centre = position + WINDOW // 2 * dictionary.is_annotator
+    start, tokens = windows_around(records, document, centre, WINDOW)
     text_hash = records["text_hash"].to_numpy()[document]
     return _Windows(concept, peak, text_hash, position - start, tokens)
 
 
-def _decoded(windows: _Windows, tokenizer: Tokenizer) -> dict[int, list[Example]]:
-    texts = split_text(tokenizer, windows.tokens, [(at, at + 1) for at in windows.place])
+def _decoded(
+    windows: _Windows, folder: Folder, dictionary: StoredDictionary
+) -> dict[int, list[Example]]:
+    cuts = [(at, WINDOW if dictionary.is_annotator else at + 1) for at in windows.place]
+    texts = split_text(dictionary.tokenizer(folder), windows.tokens, cuts)
     examples: dict[int, list[Example]] = {}
     for concept, peak, pieces in zip(windows.concept.tolist(), windows.peak, texts, strict=True):
         examples.setdefault(concept, []).append(Example(float(peak), *pieces))

@@ -49,6 +49,10 @@ class Firings(NamedTuple):
     position: NDArray[np.int16]
     """Per entry: where the peak is, from the start of the window."""
 
+    def counted(self) -> NDArray[np.int32]:
+        """Per document: its counted tokens."""
+        return np.diff(_offsets(self.window_tokens)[_offsets(self.windows)])
+
     def by_window(self, width: int) -> sparse.csr_array:
         """The means as a matrix with a row per window, sharing this object's arrays."""
         arrays = (self.mean, self.concept, _offsets(self.window_entries))
@@ -56,9 +60,8 @@ class Firings(NamedTuple):
 
     def by_document(self, width: int) -> sparse.csr_array:
         """s(c, d): the mean activation over all of a document's counted tokens."""
-        document = np.repeat(np.arange(len(self.windows)), self.windows)
-        counted = np.bincount(document, self.window_tokens, len(self.windows))
-        shares = (self.window_tokens / np.maximum(counted, 1)[document]).astype(np.float32)
+        counted = np.repeat(np.maximum(self.counted(), 1), self.windows)
+        shares = (self.window_tokens / counted).astype(np.float32)
         arrays = (shares, np.arange(len(shares), dtype=np.int32), _offsets(self.windows))
         weights = sparse.csr_array(arrays, shape=(len(self.windows), len(shares)))
         return weights @ self.by_window(width)

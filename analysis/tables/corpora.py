@@ -7,6 +7,7 @@ import numpy as np
 from chiscope.analysis.coverage import CLASSES, Coverage, chi_of
 from chiscope.analysis.measures import Measured
 from chiscope.analysis.schemas import Tables, named
+from chiscope.analysis.tables.sets import NO_TOKENS
 from chiscope.analysis.tokens import TOKEN_TYPES
 from chiscope.analysis.two_corpus import (
     STATUSES,
@@ -19,7 +20,7 @@ from chiscope.configs.study import Study
 
 
 def add_two_corpus(
-    tables: Tables, own: Measured, reference: Sequence[Measured], study: Study
+    tables: Tables, own: Measured, reference: Sequence[Measured], study: Study, in_chunks: bool
 ) -> None:
     """`reference` is the whole of that corpus: with its held-out share, if it has one."""
     name, settings = own.documents.name, study.analysis
@@ -31,6 +32,9 @@ def add_two_corpus(
     )
     counts = [[each.peak_types for each in side] for side in ([own], reference)]
     types = concept_types(*(np.sum(np.array(side), axis=0) for side in counts))
+    if in_chunks:
+        types[:] = -1
+        tables.omit(name, "peak types", NO_TOKENS)
     tables.add(
         "two_corpus",
         {"set": name, "concept": np.arange(len(types)), "class": named(whole.classes, CLASSES)},
@@ -48,7 +52,7 @@ def add_two_corpus(
     for index, label in enumerate(CLASSES):
         members = whole.classes == index
         sizes[label] = members.sum()
-        if members.any():
+        if members.any() and not in_chunks:
             shares = type_shares(types, members, settings.resamples, study.seed)._asdict()
             tables.add("peak_types", shares | {"class": label}, set=name, peak_type=TOKEN_TYPES)
     tables.add(

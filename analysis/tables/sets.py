@@ -15,6 +15,7 @@ from chiscope.configs.study import Study
 from chiscope.store.dictionaries import StoredDictionary
 
 OTHER_SOURCES = "(others)"
+NO_TOKENS = "It does not apply: an annotator reads chunks, and not single tokens."
 
 
 def selections(documents: Documents, settings: Analysis) -> list[Selection]:
@@ -79,6 +80,9 @@ def add_coverage(
         tables.add(
             "performance", rows, performance=performance, firing_documents=own.coverage.firing
         )
+    if dictionary.is_annotator:
+        tables.omit(documents.name, "peak tokens", NO_TOKENS)
+        return
     concept, token, share = own.peak_tokens
     tables.add(
         "peak_tokens",

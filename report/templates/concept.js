@@ -123,6 +123,7 @@ function examplesOf(catalogue, examples, concept) {
 async function showConcept(catalogue, concept, place) {
   const details = await unpack(catalogue.details);
   const sets = await Promise.all([...catalogue.sets.keys()].map(catalogue.set));
+  const [entry, match] = [details.library[concept], details.matches[concept]];
   const dialog = document.getElementById("concept");
   const traces = alongSteps(catalogue.steps, sets, concept);
   const chart = element("div.chart");
@@ -144,10 +145,12 @@ async function showConcept(catalogue, concept, place) {
         element("button.close", { onclick: () => dialog.close(), ariaLabel: "Close" }, "×"),
       ),
       catalogue.given(concept),
+      entry && element("p.reading", {}, entry[0], element("small.note", {}, entry[1].join(" › "))),
       coverage(catalogue, sets, concept),
       namesOf(details.names[concept]),
+      match && part("Best match", match[1], element("bdi", {}, match[0])),
       traces.length > 0 && part("Along training", "r at each step, with its 95% interval.", chart),
-      peakTokens(catalogue, sets, details, concept),
+      !entry && peakTokens(catalogue, sets, details, concept),
       examplesOf(catalogue, details.examples, concept),
       neighboursOf(catalogue, sets[place], details, concept),
     ),

@@ -16,6 +16,7 @@ from chiscope.configs.naming import Naming
 from chiscope.store import Run
 from chiscope.store.folder import Folder
 from chiscope.store.marks import write_marks
+from chiscope.store.output import Output
 from chiscope.store.records import Firings
 from chiscope.store.results import Manifest, describe_anew, joined, publish
 from chiscope.store.sets import read_rows
@@ -60,9 +61,13 @@ def store_set(folder, name, count, seed, width, words):
         yield synthetic.store_part(folder, Shard(name, start, start + len(own)), sample, firings)
 
 
+def claim(output):
+    Output.claim(Folder(output))
+
+
 def planted_run(output, sizes, width=96, words=160):
     folder, analysis = Folder(output), QUICK | {"random_concepts": 6, "top_concepts": 4}
-    Job(str(output), Cluster()).__enter__()
+    claim(output)
     study = synthetic.study_of(output, sizes, list(sizes)[1:], analysis=analysis, held_out=0.4)
     parts = {
         name: tuple(store_set(folder, name, count, seed, width, words))
