@@ -10,7 +10,7 @@ PACKAGES := analysis capture cli cluster concepts configs report rollouts store
 # uv leaves bytecode to the first import. Without it, every Ray actor would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-vllm test-slow gpu
+.PHONY: install demo test lint docs test-vllm test-slow gpu
 
 install: $(VENV)/installed
 
@@ -26,7 +26,10 @@ lint: install
 	mkdir -p build/typing && ln -sfn ../.. build/typing/chiscope
 	$(BIN)/mypy $(PACKAGES:%=-p chiscope.%)
 
-# Real clusters, an S3 server, a browser and compiled blocks. docs/development.md has the programs.
+docs: install
+	$(BIN)/python -m chiscope.configs.reference > docs/reference.md
+
+# Real clusters, an S3 server, a browser and compiled blocks. CONTRIBUTING.md has the programs.
 test-slow: install
 	$(BIN)/pytest -m slow
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from chiscope.analysis.schemas import SCHEMAS
-from chiscope.configs import analysis, report, sets, study
+from chiscope.concepts.naming import schemas
+from chiscope.configs.reference import reference
 from tests.studies import ROOT
 
 LAYERS = {"configs": 0, "store": 1, "cluster": 3, "cli": 4}
@@ -27,7 +28,7 @@ FILES = [
 def test_the_wheel_has_every_file(tmp_path):
     for package in LAYERS:
         shutil.copytree(ROOT / package, tmp_path / package)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     build = "import setuptools.build_meta as backend; backend.build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
@@ -51,19 +52,17 @@ def words_in(*pages):
 
 
 def test_the_docs_name_every_table_and_column():
-    names = {name for table, schema in SCHEMAS.items() for name in (table, *schema.names)}
-    assert not names - words_in("methods.md", "tables.md")
+    for own, pages in ((SCHEMAS, ["methods.md", "tables.md"]), (schemas.SCHEMAS, ["naming.md"])):
+        names = {name for table, schema in own.items() for name in (table, *schema.names)}
+        assert not names - words_in(*pages)
 
 
-def test_the_docs_name_every_setting():
-    sections = (study.Study, study.Cluster, analysis.Analysis, report.Report)
-    sections += (sets.CorpusSet, sets.MixSet, sets.RolloutSet)
-    names = {name for section in sections for name in section.model_fields}
-    assert not names - words_in("studies.md", "tables.md", "methods.md", "corpora.md", "report.md")
+def test_the_study_reference_is_what_the_schema_gives():
+    assert (ROOT / "docs/reference.md").read_text() == reference(), "run: make docs"
 
 
 def test_the_docs_link_to_files_that_exist():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert Path(page.parent, target).exists(), (page, target)
 
