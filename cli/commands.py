@@ -39,11 +39,13 @@ def run(study: StudyName, overrides: Overrides = None) -> None:
     """Run a study, or resume it, and write its tables and report."""
     settings = load_study(study, overrides or [])
     from chiscope.cli.bars import Bars
-    from chiscope.cli.summary import print_summary
     from chiscope.cluster.study import run_study
 
     with resumable():
-        print_summary(run_study(settings, Bars()))
+        finished = run_study(settings, Bars())
+    from chiscope.cli.summary import print_summary
+
+    print_summary(finished)
 
 
 @app.command()

@@ -20,12 +20,12 @@ from chiscope.concepts.naming.costs import cost_row, most_work, selected_work
 from chiscope.concepts.naming.schemas import table_of
 from chiscope.concepts.naming.selection import Selection
 from chiscope.concepts.naming.stage import Means, name_concepts
-from chiscope.concepts.naming.windows import Marker
 from chiscope.configs.naming import Naming
 from chiscope.configs.version import VERSION
 from chiscope.report.results import Results
 from chiscope.store import Run
 from chiscope.store.hashing import fingerprint
+from chiscope.store.marks import Marker
 from chiscope.store.results import is_published, joined, publish_names, published_names
 
 _NO_EFFECT = {"budget", "concurrency", "requests_per_minute", "tokens_per_minute", "timeout"}

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from chiscope.analysis.matches import match_tables
 from chiscope.analysis.passes import Workers
 from chiscope.analysis.study import analyse
 from chiscope.capture.settings import CaptureJob, DoesNotFit, FitJob, Pass, Request
@@ -124,6 +125,19 @@ class Stages:
         workers = Workers(map_tasks, cpu_count())
         with self.progress.stage("Analysing", len(dictionary.sets), "sets") as advance:
             return analyse(self.output.folder, self.plan.study, dictionary, workers, advance)
+
+    def match(self, dictionaries: Sequence[StoredDictionary]) -> dict[str, pa.Table]:
+        """Each dictionary's matches, if there are both SAEs and an annotator."""
+        *saes, library = dictionaries
+        if not (saes and library.is_annotator):
+            return {}
+        with self.progress.stage("Matching", len(saes), "SAEs") as advance:
+            own, others = zip(
+                *(match_tables(self.output.folder, s, library) for s in saes), strict=True
+            )
+            advance(len(saes))
+        by_sae = {sae.name: table for sae, table in zip(saes, own, strict=True)}
+        return by_sae | {library.name: pa.concat_tables(others)}
 
     def _on_replicas(
         self, workload: Capture, jobs: Sequence[Job], describe: Callable[[Job], str]

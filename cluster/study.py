@@ -3,26 +3,21 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from chiscope.analysis.matches import match_tables
 from chiscope.capture.settings import MAX_ERROR, Calibration
 from chiscope.cluster.job import Job
-from chiscope.cluster.naming import Namer
 from chiscope.cluster.outlook import outlook
 from chiscope.cluster.plan import Plan
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.provenance import manifest_of, provenance_tables
 from chiscope.cluster.records import Records
 from chiscope.cluster.reuse import Lender
-from chiscope.concepts.naming.windows import Marker
 from chiscope.configs.errors import UserError
 from chiscope.configs.study import Study
 from chiscope.store import Run
 from chiscope.store.dictionaries import write_directions
 from chiscope.store.folder import DamagedFile
 from chiscope.store.hashing import fingerprint
-from chiscope.store.marks import WINDOWS
+from chiscope.store.marks import WINDOWS, Marker
 from chiscope.store.results import (
     REPORT,
     describe_anew,
@@ -59,7 +54,11 @@ class _Runner:
         self.plan, self.job, self.progress = plan, job, job.progress
         self.records = Records(plan)
         self.lenders = [Lender(url, plan, job.progress) for url in plan.study.reuse]
-        self.namer = Namer(job, plan.study.naming) if plan.study.naming else None
+        self.namer = None
+        if plan.study.naming:
+            from chiscope.cluster.naming import Namer  # slow to import
+
+            self.namer = Namer(job, plan.study.naming)
 
     @cached_property
     def stages(self) -> "Stages":
@@ -169,12 +168,8 @@ class _Runner:
             name: self.stages.analyse(dictionary) | provenance_tables(self.plan, name)
             for name, dictionary in manifest.dictionaries.items()
         }
-        *saes, last = manifest.dictionaries.values()
-        if saes and last.is_annotator:
-            pairs = [match_tables(folder, sae, last) for sae in saes]
-            for sae, (own, _) in zip(saes, pairs, strict=True):
-                tables[sae.name]["matches"] = own
-            tables[last.name]["matches"] = pa.concat_tables(other for _, other in pairs)
+        for name, matches in self.stages.match(list(manifest.dictionaries.values())).items():
+            tables[name]["matches"] = matches
         return publish(folder, manifest, joined(tables))
 
 

@@ -3,13 +3,15 @@
 A shard's documents are folded into cells, one for each source and length bin.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from chiscope.store.folder import Folder
 from chiscope.store.records import Firings, firings_of, write_records
@@ -57,13 +59,13 @@ def write_kept(folder: Folder, name: str, records: pa.Table, keep: Keep, width: 
 
 def matrix_of(
     cells: pa.Table, width: int, column: str, window: int | None = None
-) -> sparse.csr_array:
+) -> scipy.sparse.csr_array:
     """A stored sum as [cell, concept]: `total` or `firing`, or else `square` or `cross`."""
     prefix = "" if window is None else f"window_{window}_"
     concept, values = (cells[prefix + name].combine_chunks() for name in ("concept", column))
     offsets = np.append(0, concept.value_lengths().to_numpy().cumsum())
     arrays = (values.flatten().to_numpy(), concept.flatten().to_numpy(), offsets)
-    return sparse.csr_array(arrays, shape=(len(cells), width))
+    return scipy.sparse.csr_array(arrays, shape=(len(cells), width))
 
 
 def _cells(records: pa.Table, keep: Keep, width: int) -> pa.Table:
@@ -97,7 +99,7 @@ def _cells(records: pa.Table, keep: Keep, width: int) -> pa.Table:
 
 def _summed(member: NDArray[np.bool_], s: Any, **others: Any) -> dict[str, pa.Array]:
     """Sums of rows by cell, each listed for the concepts that fire in the cell."""
-    weights = sparse.csr_array(member, dtype=np.float32)
+    weights = scipy.sparse.csr_array(member, dtype=np.float32)
     matrices = {"total": s, "firing": s.sign()} | others
     dense = {name: (weights @ matrix).toarray() for name, matrix in matrices.items()}
     cell, concept = np.nonzero(dense["firing"])

@@ -1,6 +1,6 @@
 """A concept's activation at each token of a window, for the documents that were encoded again."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,14 @@ class MarkJob(NamedTuple):
     rows: NDArray[Any]
     windows: list[Window]
     width: int
+
+
+class Marker(NamedTuple):
+    """What encodes documents again, for the activation of single tokens."""
+
+    folder: str
+    """Where its results are. They are kept, so that a rerun's prompts are the same."""
+    run: Callable[[Sequence[MarkJob]], None]
 
 
 def write_marks(folder: Folder, job: MarkJob, activations: NDArray[np.float32]) -> None:

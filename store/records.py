@@ -1,13 +1,15 @@
 """Records: for each document, window and firing concept, its mean, its peak and where that is."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import scipy  # it imports `sparse` at its first use
 import xxhash
 from numpy.typing import NDArray
-from scipy import sparse
 
 from chiscope.store.folder import Folder
 
@@ -53,17 +55,17 @@ class Firings(NamedTuple):
         """Per document: its counted tokens."""
         return np.diff(_offsets(self.window_tokens)[_offsets(self.windows)])
 
-    def by_window(self, width: int) -> sparse.csr_array:
+    def by_window(self, width: int) -> scipy.sparse.csr_array:
         """The means as a matrix with a row per window, sharing this object's arrays."""
         arrays = (self.mean, self.concept, _offsets(self.window_entries))
-        return sparse.csr_array(arrays, shape=(len(self.window_entries), width))
+        return scipy.sparse.csr_array(arrays, shape=(len(self.window_entries), width))
 
-    def by_document(self, width: int) -> sparse.csr_array:
+    def by_document(self, width: int) -> scipy.sparse.csr_array:
         """s(c, d): the mean activation over all of a document's counted tokens."""
         counted = np.repeat(np.maximum(self.counted(), 1), self.windows)
         shares = (self.window_tokens / counted).astype(np.float32)
         arrays = (shares, np.arange(len(shares), dtype=np.int32), _offsets(self.windows))
-        weights = sparse.csr_array(arrays, shape=(len(self.windows), len(shares)))
+        weights = scipy.sparse.csr_array(arrays, shape=(len(self.windows), len(shares)))
         return weights @ self.by_window(width)
 
 

@@ -1,12 +1,14 @@
 """A finished run, for notebooks and for the report."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from chiscope.configs.errors import UserError, suggestion
 from chiscope.store.dictionaries import StoredDictionary
@@ -60,14 +62,14 @@ class Run:
             )
         return pa.concat_tables(tables)
 
-    def firings(self, name: str, dictionary: str | None = None) -> sparse.csr_array:
+    def firings(self, name: str, dictionary: str | None = None) -> scipy.sparse.csr_array:
         """s(c, d), with a row per document as in `documents`, and a column per concept."""
         width = self._dictionary(dictionary).width
         matrices = []
         for part, documents in self._parts(name, dictionary):
             firings = firings_of(self.folder.read_parquet(part.records, MEAN_COLUMNS))
             matrices.append(firings.by_document(width)[np.asarray(documents["row"])])
-        matrix = sparse.vstack(matrices, format="csr")
+        matrix = scipy.sparse.vstack(matrices, format="csr")
         matrix.sort_indices()
         return matrix
 

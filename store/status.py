@@ -63,8 +63,9 @@ def read_status(folder: Folder) -> tuple[Activity, dict[str, SetStatus]]:
     activity = TypeAdapter(Activity).validate_python(folder.read_json(ACTIVITY))
     sets = folder.read_json(LAYOUT)["sets"] if folder.exists(LAYOUT) else {}
     stored = [name for each in (TEXTS, "records") for name in folder.names(each)]
-    status = {name: _status(folder, SetLayout(**layout), stored) for name, layout in sets.items()}
-    if activity.state == "finished" and sets:
+    is_finished = activity.state == "finished"
+    status = {n: _status(folder, SetLayout(**own), stored, is_finished) for n, own in sets.items()}
+    if is_finished and sets:
         run = Run(folder.url())
         skipped = Counter[str]()
         for row in run.table("sets").to_pylist()[: len(run.sets)]:
@@ -74,12 +75,12 @@ def read_status(folder: Folder) -> tuple[Activity, dict[str, SetStatus]]:
     return activity, status
 
 
-def _status(folder: Folder, layout: SetLayout, stored: list[str]) -> SetStatus:
+def _status(folder: Folder, layout: SetLayout, stored: list[str], is_finished: bool) -> SetStatus:
     streams = layout.streams or {}
     texts, *records = (_chained(each, streams, stored) for each in (TEXTS, *layout.records))
     fewest = min(records, key=len, default={})
     skipped = checked = 0
-    for name in list(fewest)[:: len(fewest) // _CHECKED_SHARDS + 1]:
+    for name in [] if is_finished else list(fewest)[:: len(fewest) // _CHECKED_SHARDS + 1]:
         part = Part("", name, None, streams[Shard.of_file(name).stream])
         documents = StoredSet("", "corpus", (), layout.min_tokens).documents(folder, part)
         skipped += pc.sum(documents["skipped"], min_count=0).as_py()

@@ -57,7 +57,7 @@ def kill_tree(process):
 
 class S3:
     def __init__(self):
-        assert shutil.which("weed"), "These tests need SeaweedFS: see docs/development.md."
+        assert shutil.which("weed"), "These tests need SeaweedFS: see CONTRIBUTING.md."
         self.folder = tempfile.mkdtemp(prefix="s3")
         self.ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
         self.variables = {

@@ -4,14 +4,16 @@ A token's activation is the probability of its chunk. So s(c, d) is the mean ove
 chunks, weighted by their lengths, and a peak is the best chunk, placed at its first token.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 from tokenizers import Tokenizer
 
 from chiscope.capture.settings import CaptureJob
@@ -21,7 +23,7 @@ from chiscope.store.folds import Keep, write_kept
 from chiscope.store.hashing import fingerprint
 from chiscope.store.records import Firings, records_table, write_records
 
-Annotate = Callable[[Sequence[str]], Sequence[tuple[NDArray[Any], sparse.csr_array]]]
+Annotate = Callable[[Sequence[str]], Sequence[tuple[NDArray[Any], "scipy.sparse.csr_array"]]]
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def annotated_records(
 
 
 def _firings(
-    starts: NDArray[Any], spans: NDArray[Any], probabilities: sparse.csr_array, width: int
+    starts: NDArray[Any], spans: NDArray[Any], probabilities: scipy.sparse.csr_array, width: int
 ) -> Firings:
     """Of one document, whose tokens begin at the characters `starts`."""
     chunk = np.searchsorted(spans[1:, 0], starts, side="right")

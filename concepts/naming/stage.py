@@ -16,8 +16,9 @@ from chiscope.concepts.naming.quizzes import NOT_ASKED, Score
 from chiscope.concepts.naming.samples import Sample
 from chiscope.concepts.naming.schemas import table_of
 from chiscope.concepts.naming.selection import Name, Quiz, Selection
-from chiscope.concepts.naming.windows import Marker, Windows
+from chiscope.concepts.naming.windows import Windows
 from chiscope.report.results import Row
+from chiscope.store.marks import Marker
 
 _QUIZZES_AT_ONCE = 4096
 

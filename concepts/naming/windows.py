@@ -1,7 +1,7 @@
 """The text around the drawn peaks: plain for a quiz, and with firing tokens marked for a name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from chiscope.concepts.naming.samples import Sample
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
 from chiscope.store.hashing import fingerprint, uniform
-from chiscope.store.marks import MarkJob, read_marks
+from chiscope.store.marks import Marker, MarkJob, read_marks
 from chiscope.store.sets import read_rows
 from chiscope.store.windows import split_text, windows_around
 
@@ -20,14 +20,6 @@ Key = TypeVar("Key", bound=Hashable)
 
 OPEN, CLOSE = "⟦", "⟧"
 _OWN_MARKS = str.maketrans(OPEN + CLOSE, "[]")
-
-
-class Marker(NamedTuple):
-    """What encodes documents again, for the activation of single tokens."""
-
-    folder: str
-    """Where its results are. They are kept, so that a rerun's prompts are the same."""
-    run: Callable[[Sequence[MarkJob]], None]
 
 
 class _Cut(NamedTuple):

@@ -10,12 +10,11 @@ import pyarrow as pa
 from chiscope.analysis.study import analyse
 from chiscope.cluster.job import Job
 from chiscope.cluster.naming import Namer
-from chiscope.concepts.naming.windows import Marker
 from chiscope.configs.cluster import Cluster
 from chiscope.configs.naming import Naming
 from chiscope.store import Run
 from chiscope.store.folder import Folder
-from chiscope.store.marks import write_marks
+from chiscope.store.marks import Marker, write_marks
 from chiscope.store.output import Output
 from chiscope.store.records import Firings
 from chiscope.store.results import Manifest, describe_anew, joined, publish
