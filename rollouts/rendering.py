@@ -73,7 +73,7 @@ class Renderer:
 
     def __call__(self, given: Sequence[Origin]) -> list[Rendered]:
         if self.spec.mode == "chat":
-            return [self._chat(turns) for turns in given]
+            return self._chats(given)
         if self.spec.mode == "unprompted":
             return [Rendered(self.head) for _ in given]
         prefixes = zip(*self._prefixes([str(text) for text in given]), strict=True)
@@ -95,15 +95,27 @@ class Renderer:
         texts = [origin] if isinstance(origin, str) else [turn["content"] for turn in origin]
         return any(map(self._controls.search, texts))
 
-    def _chat(self, turns: Any) -> Rendered:
+    def _chats(self, given: Sequence[Origin]) -> list[Rendered]:
+        renders = [self._pieces(turns) for turns in given]
+        pieces = [piece for own in renders for piece in own]
+        encoded = iter(self.tokenizer(pieces, add_special_tokens=False).input_ids if pieces else ())
+        rendered = []
+        for own in renders:
+            ids = [token for _ in own for token in next(encoded)]
+            problem = "too_long" if ids else "refused_by_template"
+            rendered.append(
+                Rendered(ids) if 0 < len(ids) <= self.longest else Rendered([], problem)
+            )
+        return rendered
+
+    def _pieces(self, turns: Any) -> list[str]:
+        """The render, cut inside each control token that a turn spells."""
+
         def cut(match: re.Match[str]) -> str:
             return match[0][0] + _CUT + match[0][1:]
 
         safe = [turn | {"content": self._controls.sub(cut, turn["content"])} for turn in turns]
         try:
-            pieces = self.templated(safe).split(_CUT)
+            return str(self.templated(safe)).split(_CUT)
         except TemplateError:  # such as for a role that it does not know
-            return Rendered([], "refused_by_template")
-        encode = self.tokenizer.encode
-        ids = [token for piece in pieces for token in encode(piece, add_special_tokens=False)]
-        return Rendered(ids) if len(ids) <= self.longest else Rendered([], "too_long")
+            return []

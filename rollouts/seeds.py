@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from chiscope.configs.sets import SPLITS
 from chiscope.rollouts.gates import Report
-from chiscope.rollouts.rendering import Origin, Renderer, origins
+from chiscope.rollouts.rendering import Origin, Rendered, Renderer, origins
 from chiscope.rollouts.vocabulary import Vocabulary
 from chiscope.rollouts.waves import SEEDS, Ledger, Wave, seed_hash, split_of
 from chiscope.store.folder import Folder
@@ -94,11 +94,11 @@ class SeedChooser:
     def _rendered(self, seeds: Iterator[Seed]) -> Iterator[tuple[Seed, list[int]]]:
         earlier, seen = set(self.ledger.hashes.tolist()), set()
         while batch := list(islice(seeds, _RENDERED_TOGETHER)):
-            fresh = [seed.origin for seed in batch if seed.hash not in earlier]
-            rendered = iter(self.renderer(fresh))
+            fresh = {s.hash: s.origin for s in batch if not (s.hash in earlier or s.hash in seen)}
+            rendered = dict(zip(fresh, self.renderer(list(fresh.values())), strict=True))
             for seed in batch:
-                ids, skipped = ([], "used_earlier") if seed.hash in earlier else next(rendered)
-                skipped = "repeated" if seed.hash in seen else skipped
+                unused = Rendered([], "repeated" if seed.hash in seen else "used_earlier")
+                ids, skipped = rendered.pop(seed.hash, unused)
                 seen.add(seed.hash)
                 if not skipped and not self._is_exact(seed.origin, ids):
                     skipped, self._inexact = "inexact", self._inexact or _asked(seed.origin)

@@ -1,5 +1,6 @@
 """From a row of a file to a document."""
 
+import ast
 import math
 import re
 import reprlib
@@ -24,7 +25,7 @@ _ROLES |= {"human": "user", "prompter": "user"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _SCORES = _TRUTHS | dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), math.nan)
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
-_TURNS_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"(role|from|content|value)"\s*:.*\}\s*\]\s*$', re.DOTALL)
+_TURNS_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|from|content|value)["']\s*:""")
 _SHORT = reprlib.Repr()
 _SHORT.maxstring, _SHORT.maxlevel = 60, 1
 _PATIENCE = 10_000
@@ -141,9 +142,8 @@ class RowReader:
         plain: list[str] = []
         for path in self.reading.text:
             value = _get(row, path)
-            if isinstance(value, str) and _TURNS_AS_TEXT.match(value):  # as in a CSV file's cell
-                with suppress(ValueError):
-                    value = parse(value.encode())
+            if isinstance(value, str) and _TURNS_AS_TEXT.match(value):
+                value = _turns_in(value, path, is_cell=self.file.format == "csv")
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, dict) and (role := item.get("role") or item.get("from")):
                     self._seen_roles.add(_role(role))
@@ -172,6 +172,17 @@ class RowReader:
             yield from [str(value)] if value == value else []
         elif value is not None:
             raise ValueError(f"{path} is neither text nor a conversation, but {_short(value)}")
+
+
+def _turns_in(text: str, path: str, is_cell: bool) -> Any:
+    """A conversation that was saved as JSON, or by pandas into a table's cell."""
+    with suppress(ValueError):
+        return parse(text.encode())
+    if not is_cell:
+        return text
+    with suppress(ValueError, TypeError, SyntaxError):
+        return ast.literal_eval(text.strip())
+    raise ValueError(f"{path} begins as a conversation, but is not one. Save it as JSON")
 
 
 def _find(row: Any, path: str) -> Any:
@@ -218,7 +229,8 @@ def _label(row: dict[str, Any], path: str) -> str | None:
 
 
 def _role(name: Any) -> str:
-    return _ROLES.get(str(name).lower(), str(name).lower())
+    role = str(name).strip().lower()
+    return _ROLES.get(role, role)
 
 
 def _score(value: Any, path: str) -> float | None:

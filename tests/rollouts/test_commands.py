@@ -169,18 +169,21 @@ def test_pairs_can_make_their_rollouts_first(llama, tmp_path, warm_actors):
 def test_conversations_read_alike_from_each_kind_of_file(tmp_path):
     turns = [["system", "Be brief."], ["user", 'Say "é",\nplease'], ["assistant", "é"]]
     usual = [{"role": role, "content": text} for role, text in turns]
-    names = ("system", "human", "gpt")
+    names = ("system", " Human", "gpt")
     shared = [{"from": name, "value": text} for name, (_, text) in zip(names, turns, strict=True)]
     with open(tmp_path / "a.csv", "w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([["text"], [json.dumps(usual)], ["Only a question"]])
+        csv.writer(file).writerows([["text"], [json.dumps(usual)], [shared], ["Only a question"]])
     tiny.write_jsonl(tmp_path / "b.jsonl", [{"text": usual}, {"text": shared}, "Only a question"])
 
     def read(name):
         draw = CorpusDraw("a", Conversations(files=str(tmp_path / name)), 1000, 0)
         return [json.loads(text) for text in draw.samplers[None].peek().excerpts]
 
-    assert read("a.csv") == [turns, [["user", "Only a question"]]]
-    assert read("b.jsonl") == [turns, *read("a.csv")]
+    assert read("a.csv") == [turns, turns, [["user", "Only a question"]]]
+    assert read("b.jsonl") == read("a.csv")
+    (tmp_path / "c.csv").write_text(f'text\n"{np.array(shared[::2])}"\n')  # it has no commas
+    with pytest.raises(UserError, match=r"line 2: text begins as a conversation"):
+        read("c.csv")
 
 
 @pytest.mark.parametrize(
