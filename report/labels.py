@@ -94,13 +94,9 @@ def labels_of(results: Results, given: dict[int, str]) -> Labels:
 
 def best_names(results: Results) -> dict[int, str]:
     """A library's own, or else each concept's of the highest score, unless even that is weak."""
-    scores: dict[tuple[int, str], float] = {}
-    for row in results.rows("quizzes"):
-        if row["score"] is not None:  # a name's own quiz comes before those of the checks
-            scores.setdefault((row["concept"], row["source"]), row["score"])
     best: dict[int, tuple[float, int, str]] = {}
     for row in (row for row in results.rows("names") if row["name"]):
-        rank = scores.get((row["concept"], row["source"]), WEAK_NAME), row["windows"], row["name"]
+        rank = WEAK_NAME if row["score"] is None else row["score"], row["windows"], row["name"]
         best[row["concept"]] = max(rank, best.get(row["concept"], rank))
     names = {concept: name for concept, (score, _, name) in best.items() if score >= WEAK_NAME}
     return names | {row["concept"]: row["name"] for row in results.rows("library")}

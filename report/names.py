@@ -77,8 +77,8 @@ def _scores(results: Results) -> Figure | None:
     scores = results.columns("names")["score"]
     if not len(scores := scores[~np.isnan(scores)]):
         return None
-    counts, edges = np.histogram(scores, np.linspace(0, 1, 21))
-    marks = [Line(edges, [*counts, counts[-1]], steps=True)]
+    counts, edges = np.histogram(scores, np.linspace(0, 1, 21).round(2))
+    marks = [Line((edges[1:] + edges[:-1]) / 2, counts, steps=True)]
     return Figure(
         "Scores of the names",
         f"The median of {len(scores):,} is {np.median(scores):.2f}, and "

@@ -12,6 +12,8 @@ from chiscope.concepts.naming.selection import CHECKED_LISTS, Quiz, Selection
 from chiscope.report.results import Row
 
 ALL = "all"
+_ROUNDING = 1e-9
+"""Scores are fractions, so a gap often equals the threshold."""
 
 
 def check_rows(selection: Selection, scores: Mapping[Quiz, Score]) -> Iterator[Row]:
@@ -87,6 +89,9 @@ def agreement_rows(selection: Selection, scores: Mapping[Quiz, Score]) -> list[R
     threshold, worst = usual_gap(gaps[len(selection.movers) :]), gaps.max(axis=1)
     return [
         each
-        | {"threshold": threshold, "agree": None if np.isnan(gap + threshold) else gap <= threshold}
+        | {
+            "threshold": threshold,
+            "agree": None if np.isnan(gap + threshold) else gap <= threshold + _ROUNDING,
+        }
         for each, gap in zip(rows, worst, strict=True)
     ]

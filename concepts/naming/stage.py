@@ -37,7 +37,9 @@ def name_concepts(selection: Selection, means: Means) -> dict[str, pa.Table]:
     stage = _Stage(selection, means)
     rows = {"family_names": stage.family_rows()} | stage.theme_rows()
     scores = stage.scores()
-    names = {name: stage.name_row(name, scores) for name in selection.names}
+    names = {name: stage.name_row(name) for name in selection.names}
+    for quiz in sorted(scores, key=lambda quiz: quiz == selection.own_quiz(quiz.name)):
+        names[quiz.name] |= {"quiz_set": quiz.side} | scores[quiz]._asdict()
     scorer = {"scored_by": selection.settings.second.model}
     rows["names"] = sorted(names.values(), key=lambda row: row["concept"])
     rows["list_names"] = [
@@ -65,14 +67,10 @@ class _Stage:
         self.answers = self._ask_for_names()
         self.labels = {n: Label(**a.values) for n, a in self.answers.items() if a.values}
 
-    def name_row(self, name: Name, scores: dict[Quiz, Score]) -> Row:
-        row = name._asdict() | self._labelled(self.answers.get(name), "It never fires there.")
-        row |= {
-            "kind": self.selection.kind(name.source),
-            "windows": len(self.drawn.named[name].order),
-        }
-        quiz = self.selection.own_quiz(name)
-        return row | ({"quiz_set": quiz.side} | scores[quiz]._asdict() if quiz in scores else {})
+    def name_row(self, name: Name) -> Row:
+        kind, windows = self.selection.kind(name.source), len(self.drawn.named[name].order)
+        labelled = self._labelled(self.answers.get(name), "It never fires there.")
+        return name._asdict() | labelled | {"kind": kind, "windows": windows}
 
     def family_rows(self) -> list[Row]:
         members = {

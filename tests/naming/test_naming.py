@@ -124,7 +124,7 @@ def test_gaps_intervals_and_the_threshold_follow_their_formulas(run):
     assert threshold > 0
     for row in (row for row in results.rows("name_agreement") if not row["unscored"]):
         assert row["threshold"] == threshold
-        assert row["agree"] == (max(row["gap_on_reference"], row["gap_on_set"]) <= threshold)
+        assert row["agree"] == (max(row["gap_on_reference"], row["gap_on_set"]) < threshold + 1e-6)
 
 
 def test_scores_and_intervals_equal_those_of_scikit_learn_and_scipy():
