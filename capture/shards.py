@@ -62,8 +62,7 @@ class ShardCapture:
         else:
             scored = nll & (lengths > 1)
         rest = ~scored & (lengths > 0) & (not only_nll)
-        with self._device:
-            done = self.run(tokens, {True: np.flatnonzero(scored), False: np.flatnonzero(rest)})
+        done = self.run(tokens, {True: np.flatnonzero(scored), False: np.flatnonzero(rest)})
         empty = np.flatnonzero(lengths == 0)
         done.append((empty, Captured([_nothing(len(empty))] * len(self.plan.dictionaries), None)))
 
@@ -85,7 +84,8 @@ class ShardCapture:
         """Each batch's rows and result. Running out of memory halves the batches, for good."""
         while True:
             try:
-                return list(self._pipeline(tokens, rows_by_nll))
+                with self._device:
+                    return list(self._pipeline(tokens, rows_by_nll))
             except torch.OutOfMemoryError:
                 if self.replica.batch_tokens <= 1:
                     raise UserError(

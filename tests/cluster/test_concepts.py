@@ -42,7 +42,7 @@ def first(tmp_path_factory, llama, sae, warm_actors):
     steer = {"concept": 3, "strength": 2}
     sets = {"web": corpus(folder / "web.jsonl", 150)}
     sets |= {"steered": {"model": llama, "documents": 30, "steer": steer}}
-    settings = settings_of(folder / "run", sae, sets)
+    settings = settings_of(folder / "run", sae, sets, cluster={"shard_documents": 20})
     settings["annotator"] = save_tiny_annotator(folder / "library")
     library = Folder(settings["annotator"])
     library.write_parquet("library.parquet", pa.table({"labelled_by": ["tagger"]}))
