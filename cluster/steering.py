@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from chiscope.cluster.job import Job
 from chiscope.cluster.progress import Progress
+from chiscope.cluster.repair import repairing
 from chiscope.concepts.steering.pairs import note_on
 from chiscope.concepts.steering.plan import STEERING, SteeringPlan
 from chiscope.concepts.steering.results import Design, tables_of
 from chiscope.configs.steering import Edit, Steering
 from chiscope.configs.version import VERSION
-from chiscope.store.folder import DamagedFile, Folder
+from chiscope.store.folder import Folder
 from chiscope.store.output import Output
 
 if TYPE_CHECKING:
@@ -65,19 +66,11 @@ class Try:
 
 def run_steering(settings: Steering, progress: Progress | None = None) -> Steered:
     """Runs the trials that are not stored yet, and writes the tables and figures."""
-    plan, repaired = SteeringPlan.of(settings), set()
+    plan = SteeringPlan.of(settings)
     with Job(settings.output, settings.cluster, progress, [f"{STEERING}/"]) as job:
         if note := note_on(plan.pairs):
             job.progress.note(note)
-        while True:
-            try:
-                return _run(job, plan, settings)
-            except DamagedFile as damaged:
-                if damaged.name in repaired or not damaged.name.startswith(STEERING):
-                    raise
-                job.progress.fault(f"{damaged} It is being made again.")
-                repaired.add(damaged.name)
-                job.folder.remove(damaged.name)
+        return repairing(job, lambda: _run(job, plan, settings), STEERING)
 
 
 def _run(job: Job, plan: SteeringPlan, settings: Steering) -> Steered:

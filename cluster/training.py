@@ -11,12 +11,13 @@ from tokenizers import Tokenizer
 
 from chiscope.cluster.job import Job
 from chiscope.cluster.progress import Advance, Progress
+from chiscope.cluster.repair import repairing
 from chiscope.concepts.training.plan import CHECKPOINTS, META, TRAINED, TrainingPlan
 from chiscope.concepts.training.publishing import check_place, publish
 from chiscope.configs.errors import UserError
 from chiscope.configs.training import Training
 from chiscope.store.checkpoints import ModelRef, find_model
-from chiscope.store.folder import DamagedFile, Folder
+from chiscope.store.folder import Folder
 from chiscope.store.output import ENTRIES, Output
 
 if TYPE_CHECKING:
@@ -67,16 +68,7 @@ def train_saes(settings: Training, progress: Progress | None = None) -> dict[str
             name: TrainingPlan(models[name], recipe, texts, settings.max_tokens, settings.seed)
             for name, recipe in recipes.items()
         }
-        repaired = set()
-        while left := _publish_finished(job.folder, plans):
-            try:
-                _train(job, left, plans, 60 * settings.checkpoint_minutes)
-            except DamagedFile as damaged:
-                if damaged.name in repaired or not damaged.name.startswith(CHECKPOINTS):
-                    raise
-                job.progress.fault(f"{damaged} That SAE starts again.")
-                repaired.add(damaged.name)
-                job.folder.remove(damaged.name)
+        repairing(job, lambda: _train(job, plans, 60 * settings.checkpoint_minutes), CHECKPOINTS)
     folder = job.folder
     return {name: Trained(folder.url(name), folder.read_json(f"{name}/{META}")) for name in plans}
 
@@ -94,15 +86,14 @@ def _publish_finished(folder: Folder, plans: Mapping[str, TrainingPlan]) -> dict
     for name, plan in plans.items():
         if folder.exists(plan.trained_file(META)):
             publish(folder, plan, name)
-            folder.remove(plan.progress_file)
         else:
             left[plan.fingerprint] = name
     return {name: plans[name] for name in left.values()}
 
 
-def _train(
-    job: Job, left: dict[str, TrainingPlan], plans: dict[str, TrainingPlan], seconds: float
-) -> None:
+def _train(job: Job, plans: dict[str, TrainingPlan], seconds: float) -> None:
+    if not (left := _publish_finished(job.folder, plans)):
+        return
     shape = replace(job.compute.machines.shape(job.settings.gpus_per_actor), in_flight=1)
     names = {plan.fingerprint: f"Training {name}" for name, plan in left.items()}
     watch = _Watch(job, left)
@@ -114,6 +105,8 @@ def _train(
             for name, plan in plans.items():
                 if plan.fingerprint == done.fingerprint:
                     publish(job.folder, plan, name)
+    for plan in left.values():
+        job.folder.remove(plan.progress_file)
 
 
 class _Watch:

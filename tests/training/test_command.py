@@ -101,7 +101,7 @@ def test_every_bundled_config_loads_and_one_has_the_bundled_saes_shape():
     ("override", "message"),
     [
         ("hook=null", "hook is required"),
-        ("k=5000", "more than the 1024 latents"),
+        ("k=5000", "more than the 2048 latents"),
         ("cap_tokens=10", "cap_tokens is less than batch_tokens"),
         ("warmup_steps=1e6", "warmup_steps: training has only"),
         ("saes={a/b: {}}", "names a folder"),

@@ -2,11 +2,11 @@
 output: runs/demo-sae
 corpus:
   files: chiscope:python-stdlib
-  documents: 128
+  documents: 192
 max_tokens: 512
 model: HuggingFaceTB/SmolLM2-135M
 hook: model.layers.6
-latents: 1024
+latents: 2048
 k: 16
 context: 256
 batch_tokens: 256
@@ -15,6 +15,6 @@ dead_steps: 100
 validation_tokens: 4096
 validate_every: 32_768
 floor_tokens: 131_072
-cap_tokens: 262_144
+cap_tokens: 327_680
 loss_tokens: 1024
 checkpoint_minutes: 0.25
