@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
 
 def balanced_accuracy(fires: Mask, guessed: Mask) -> float:
     """The mean of the shares guessed right among firing windows and among the others."""
-    return (mean(guessed[fires]) + mean(~guessed[~fires])) / 2
+    return round((mean(guessed[fires]) + mean(~guessed[~fires])) / 2, 12)  # 0.6 is not 0.59…
 
 
 def mean_over_concepts(values: Floats | Mask, resamples: int, seed: int) -> Estimate:

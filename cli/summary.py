@@ -61,9 +61,8 @@ def _print_moved(run: Run, dictionary: str) -> None:
         tokens[row["set"], row["concept"]].append(repr(row["token"]))  # no control characters
     for name in dict.fromkeys(row["set"] for row in moved):
         table = plain_table("concept", "r (95% interval)")
-        table.add_column(
-            "model-labelled name, or peak tokens" if names else "peak tokens", no_wrap=True
-        )
+        table.columns[1].no_wrap = True
+        table.add_column("model-labelled name, or peak tokens" if names else "peak tokens")
         for row in (row for row in moved if row["set"] == name):
             label = tokens[name if row["list"] == "moved_over" else reference, row["concept"]]
             r = _interval(row["r"], row["r_low"], row["r_high"])

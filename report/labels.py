@@ -93,10 +93,15 @@ def labels_of(results: Results, given: dict[int, str]) -> Labels:
 
 
 def best_names(results: Results) -> dict[int, str]:
-    """A library's own, or else each concept's of the highest score, unless even that is weak."""
+    """A library's own, or else each concept's of the highest score, unless even that is weak.
+
+    A name without a score is taken to be as good as the median of those that have one.
+    """
+    rows = [row for row in results.rows("names") if row["name"]]
+    usual = float(np.median([r["score"] for r in rows if r["score"] is not None] or [WEAK_NAME]))
     best: dict[int, tuple[float, int, str]] = {}
-    for row in (row for row in results.rows("names") if row["name"]):
-        rank = WEAK_NAME if row["score"] is None else row["score"], row["windows"], row["name"]
+    for row in rows:
+        rank = usual if row["score"] is None else row["score"], row["windows"], row["name"]
         best[row["concept"]] = max(rank, best.get(row["concept"], rank))
     names = {concept: name for concept, (score, _, name) in best.items() if score >= WEAK_NAME}
     return names | {row["concept"]: row["name"] for row in results.rows("library")}

@@ -27,7 +27,9 @@ class Text:
         return {"type": "string"}
 
     def parse(self, value: Any) -> str | None:
-        return (_line(value) or None) if isinstance(value, str) else None
+        """A small model often gives back the description, which is no answer."""
+        line = _line(value) if isinstance(value, str) else ""
+        return None if line.rstrip(".") in ("", self.description.rstrip(".")) else line
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,16 @@ def test_a_whole_answer_is_read(form):
 
 
 @pytest.mark.parametrize(
-    "wrong", ['"title": " "', '"tags": []', '"tags": [1]', '"fits": "maybe"', '"grade": 6', ""]
+    "wrong",
+    [
+        '"title": " "',
+        '"title": "A title"',
+        '"tags": []',
+        '"tags": [1]',
+        '"fits": "maybe"',
+        '"grade": 6',
+        "",
+    ],
 )
 def test_one_wrong_field_makes_an_answer_malformed(wrong):
     assert answer_in(f"{{{GOOD}, {wrong}}}", Question("", "", FIELDS)) == (None, "malformed")

@@ -71,15 +71,16 @@ def test_right_names_score_one_and_the_rest_say_why_not(named):
 
 @pytest.mark.parametrize("api", ["openai", "anthropic"])
 def test_shuffled_names_score_a_half_and_label_nothing(run, api):
-    settings = ONLY_IDS | {"concepts": list(range(10, 22)), "quiz_windows": 25, "api": api}
+    settings = ONLY_IDS | {"concepts": [RARE, *range(10, 22)], "quiz_windows": 25, "api": api}
     with Server(partial(oracle, shift=30)) as server:
         wrong = Results(planted.name(run, server.url, **settings), "sae")
     with Server(oracle) as server:
         right = Results(planted.name(run, server.url, **settings, model="better"), "sae")
-    assert wrong.columns("names")["score"].mean() == pytest.approx(0.5, abs=0.05)
-    assert right.columns("names")["score"].tolist() == [1] * 12
+    assert wrong.columns("names")["score"][1:].mean() == pytest.approx(0.5, abs=0.05)
+    assert right.columns("names")["score"][1:].tolist() == [1] * 12
     assert len(best_names(wrong)) <= 2
-    assert len(best_names(right)) == 12
+    assert len(best_names(right)) == 13
+    assert (RARE in best_names(right), RARE in best_names(wrong)) == (True, False)
 
 
 def test_a_concept_that_changed_its_meaning_is_the_one_that_disagrees(named):
