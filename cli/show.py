@@ -26,10 +26,10 @@ def show(
     ] = False,
 ) -> None:
     """Print the windows of text in which a concept peaks highest."""
-    from chiscope.report.results import Results
     from chiscope.report.text import visible
     from chiscope.store import Run
     from chiscope.store.examples import strongest_examples
+    from chiscope.store.tables import Results
 
     run = Run(output)
     if sae is None and len(run.dictionaries) > 1:

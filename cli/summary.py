@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from chiscope.cli.console import console, plain_table
 from chiscope.report.labels import best_names
-from chiscope.report.results import Results
 from chiscope.report.text import visible
 from chiscope.store import Run
 from chiscope.store.results import REPORT
+from chiscope.store.tables import Results
 
 _CONCEPTS, _TOKENS = 5, 4
 _COUNTS = ("documents", "empty", "too_short")

@@ -22,11 +22,11 @@ from chiscope.concepts.naming.selection import Selection
 from chiscope.concepts.naming.stage import Means, name_concepts
 from chiscope.configs.naming import Naming
 from chiscope.configs.version import VERSION
-from chiscope.report.results import Results
 from chiscope.store import Run
 from chiscope.store.hashing import fingerprint
 from chiscope.store.marks import Marker
 from chiscope.store.results import is_published, joined, publish_names, published_names
+from chiscope.store.tables import Results
 
 _NO_EFFECT = {"budget", "concurrency", "requests_per_minute", "tokens_per_minute", "timeout"}
 _READ_BY_THE_DRIVER = 1 << 28

@@ -9,7 +9,12 @@ from chiscope.store.folder import DamagedFile
 Result = TypeVar("Result")
 
 
-def repairing(job: Job, work: Callable[[], Result], remade: str | tuple[str, ...]) -> Result:
+def repairing(
+    job: Job,
+    work: Callable[[], Result],
+    remade: str | tuple[str, ...],
+    forget: Callable[[], None] = lambda: None,
+) -> Result:
     """Deletes a damaged file whose name starts with `remade`, once, and starts the work over."""
     repaired = set()
     while True:
@@ -21,3 +26,4 @@ def repairing(job: Job, work: Callable[[], Result], remade: str | tuple[str, ...
             job.progress.fault(f"{damaged} It is being made again.")
             repaired.add(damaged.name)
             job.folder.remove(damaged.name)
+            forget()

@@ -10,12 +10,12 @@ from chiscope.cluster.plan import Plan
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.provenance import manifest_of, provenance_tables
 from chiscope.cluster.records import Records
+from chiscope.cluster.repair import repairing
 from chiscope.cluster.reuse import Lender
 from chiscope.configs.errors import UserError
 from chiscope.configs.study import Study
 from chiscope.store import Run
 from chiscope.store.dictionaries import write_directions
-from chiscope.store.folder import DamagedFile
 from chiscope.store.hashing import fingerprint
 from chiscope.store.marks import WINDOWS, Marker
 from chiscope.store.results import (
@@ -40,9 +40,9 @@ def run_study(study: Study, progress: Progress | None = None) -> Run:
     progress.planned(outlook(plan))
     with Job(study.output, study.cluster, progress, set_of=plan.set_named_in) as job:
         runner = _Runner(plan, job)
-        runner.run_and_repair()
+        repairing(job, runner.compute, _REMADE, plan.refresh)
         try:
-            runner.name()
+            repairing(job, runner.name, WINDOWS)
         except UserError:  # the statistics stand, and deserve their report
             runner.report()
             raise
@@ -67,23 +67,12 @@ class _Runner:
 
         return Stages(self.plan, compute)
 
-    def run_and_repair(self) -> None:
-        """A damaged file is made again, once."""
-        repaired = set()
-        while True:
-            try:
-                self._calibrate()
-                self._survey()
-                self._get_texts()
-                self._capture()
-                return self._publish()
-            except DamagedFile as damaged:
-                if damaged.name in repaired or not damaged.name.startswith(_REMADE):
-                    raise
-                self.progress.fault(f"{damaged} It is being made again.")
-                repaired.add(damaged.name)
-                self.plan.folder.remove(damaged.name)
-                self.plan.refresh()
+    def compute(self) -> None:
+        self._calibrate()
+        self._survey()
+        self._get_texts()
+        self._capture()
+        self._publish()
 
     def name(self) -> None:
         if self.namer:

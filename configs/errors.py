@@ -1,7 +1,9 @@
 """The one error type for a user's mistakes."""
 
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import metadata
 from importlib.util import find_spec
 
 
@@ -26,6 +28,14 @@ def first_line(error: BaseException) -> str:
 def require(extra: str, *modules: str) -> None:
     """Refuses to go on without an extra's libraries, and gives the command that installs them."""
     if missing := [name for name in modules if not find_spec(name)]:
-        raise UserError(
-            f'{missing[0]} is not installed. In chiscope\'s folder, run: pip install ".[{extra}]"'
-        )
+        raise UserError(f"{missing[0]} is not installed. Add it with: {_install_command(extra)}")
+
+
+def _install_command(extra: str) -> str:
+    """It names the extra's own packages, so it works wherever chiscope came from."""
+    try:
+        listed = metadata.requires("chiscope") or []
+    except metadata.PackageNotFoundError:  # run from a checkout
+        return f'pip install ".[{extra}]"'
+    own = (each.partition(";")[0] for each in listed if each.endswith(f'extra == "{extra}"'))
+    return f"pip install {shlex.join(own)}"

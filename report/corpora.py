@@ -21,7 +21,7 @@ from chiscope.report.blocks import (
     still,
 )
 from chiscope.report.charts import Axis, Chart, Concepts, Line, Mark, Points, Rule
-from chiscope.report.results import Array, Columns, Results, Row
+from chiscope.store.tables import Array, Columns, Results, Row
 
 _SHOWN = 10
 _COUNTS = {

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from chiscope.report.results import Results
 from chiscope.report.text import visible
 from chiscope.store.examples import strongest_examples
+from chiscope.store.tables import Results
 
 _PER_SET, _IN_ALL = 3, 40_000
 

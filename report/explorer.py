@@ -12,8 +12,8 @@ from chiscope.report.lists import LISTS
 from chiscope.report.matches import matches_of
 from chiscope.report.moved import fades
 from chiscope.report.payload import Payload, Reference
-from chiscope.report.results import Array, Results, Row
 from chiscope.report.series import steps_of
+from chiscope.store.tables import Array, Results, Row
 
 NEIGHBOURS = 5
 _TWO_DECIMALS = ("r", "r_low", "r_high", "stays", "rerun_sd")

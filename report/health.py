@@ -14,7 +14,7 @@ from chiscope.report.blocks import (
     number,
     percent,
 )
-from chiscope.report.results import Results, Row
+from chiscope.store.tables import Results, Row
 
 _COUNTS = {
     "Drawn": ("drawn", ",.0f"),

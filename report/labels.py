@@ -12,8 +12,8 @@ from scipy import sparse
 
 from chiscope.analysis.agreement import WEAK_NAME
 from chiscope.analysis.peaks import LABEL_TOKENS
-from chiscope.report.results import Array, Results
 from chiscope.report.text import token_label
+from chiscope.store.tables import Array, Results
 
 _FAMILY_NAMES = 3
 

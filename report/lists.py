@@ -1,7 +1,7 @@
 """The stored lists of concepts: their titles, and the top of one as a table."""
 
 from chiscope.report.blocks import Cell, Concept, Formats, Listed, Table, figures_of
-from chiscope.report.results import Results
+from chiscope.store.tables import Results
 
 LISTS = {
     "moved_over": "Moved most, up",

@@ -3,7 +3,7 @@
 from chiscope.analysis.matches import MIN_SHARED
 from chiscope.report.blocks import Beside, Cell, Concept, Noted, PerSet, Section, Table, signed
 from chiscope.report.labels import best_names
-from chiscope.report.results import Results
+from chiscope.store.tables import Results
 
 _SHOWN = 10
 

@@ -17,7 +17,7 @@ from chiscope.report.blocks import (
 )
 from chiscope.report.charts import Axis, Bars, Chart, Points
 from chiscope.report.lists import CHI, FIRING, STAYS, R, list_table
-from chiscope.report.results import Results
+from chiscope.store.tables import Results
 
 _COUNTS = {
     "Documents": ("documents", ",.0f"),

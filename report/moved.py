@@ -21,7 +21,7 @@ from chiscope.report.blocks import (
     scale_of,
 )
 from chiscope.report.lists import CHI, FIRING, LISTS, STAYS, R, list_table
-from chiscope.report.results import Array, Results, Row
+from chiscope.store.tables import Array, Results, Row
 
 _CONCEPTS, _FAMILIES, _IN_OVERVIEW = 6, 4, 2
 _R = "r, with its 95% interval"

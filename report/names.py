@@ -25,7 +25,7 @@ from chiscope.report.blocks import (
 )
 from chiscope.report.charts import Axis, Bars, Chart, Concepts, Line, Mark, Rule
 from chiscope.report.lists import LISTS
-from chiscope.report.results import Results, Row
+from chiscope.store.tables import Results, Row
 
 _CELLS = LISTS | {
     "all": "All entries",

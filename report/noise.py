@@ -18,7 +18,7 @@ from chiscope.report.blocks import (
 )
 from chiscope.report.charts import Axis, Chart, Points
 from chiscope.report.lists import LISTS
-from chiscope.report.results import Results
+from chiscope.store.tables import Results
 
 _LISTS = {
     "Candidates": ("candidates", ",.0f"),

@@ -31,11 +31,11 @@ from chiscope.report.label_files import LabelFile, label_urls, neuronpedia_id, r
 from chiscope.report.labels import Labels, labels_of
 from chiscope.report.libraries import page_libraries
 from chiscope.report.payload import Payload
-from chiscope.report.results import Results
 from chiscope.report.text import file_name
 from chiscope.store import Run
 from chiscope.store.folder import Folder
 from chiscope.store.results import REPORT
+from chiscope.store.tables import Results
 
 FIGURES = "figures"
 

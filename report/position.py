@@ -8,7 +8,7 @@ import numpy as np
 from chiscope.report import charts
 from chiscope.report.blocks import Block, Cell, Figure, Folded, PerSet, Section, Table, figures_of
 from chiscope.report.charts import Axis, Band, Chart, Dash, Line, Mark, Rule
-from chiscope.report.results import Array, Columns, Results
+from chiscope.store.tables import Array, Columns, Results
 
 Styles = Mapping[str, tuple[str, str, Dash]]
 """By series: its colour, name and dash."""

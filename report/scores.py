@@ -16,7 +16,7 @@ from chiscope.report.blocks import (
     still,
 )
 from chiscope.report.charts import Axis, Chart, Concepts, Rule
-from chiscope.report.results import Array, Results
+from chiscope.store.tables import Array, Results
 
 _SHOWN, _FEWEST = 10, 5
 

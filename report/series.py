@@ -9,7 +9,7 @@ from chiscope.report import charts
 from chiscope.report.blocks import Figure, Section, still
 from chiscope.report.charts import Axis, Chart, Points, Rule
 from chiscope.report.labels import Labels
-from chiscope.report.results import Results, Row
+from chiscope.store.tables import Results, Row
 
 _CONCEPTS, _LOG_FROM_RATIO = 3, 100
 

@@ -21,7 +21,7 @@ from chiscope.report.blocks import (
 )
 from chiscope.report.charts import Axis, Bars, Chart, Concepts, Line, Mark, Points, Rule
 from chiscope.report.position import histogram_lines
-from chiscope.report.results import Results, Row
+from chiscope.store.tables import Results, Row
 
 _VIEWS = {
     "all": "All documents",

@@ -17,7 +17,7 @@ from chiscope.report.blocks import (
 )
 from chiscope.report.charts import Axis, Chart, Points
 from chiscope.report.lists import LISTS
-from chiscope.report.results import Results, Row
+from chiscope.store.tables import Results, Row
 
 _TITLES = {"classes": "Themes by class", "missing": "Themes of missing concepts"}
 _LOOKS = {f"random_{label}": (label, colour) for label, colour in charts.OF_CLASS.items()} | {

@@ -9,12 +9,13 @@ from typing import IO, Any, TypeVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from chiscope.configs.errors import UserError, first_line
+from chiscope.configs.errors import UserError, first_line, require
 
 Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 120.0
 _LASTING = (PermissionError, NotADirectoryError, IsADirectoryError, ValueError, ImportError)
+_EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
 _CREDENTIALS = re.compile(r"://[^/@]*:[^/]*@|://[^?]*\?.*(sig|signature|token|key)=", re.IGNORECASE)
 
 
@@ -25,6 +26,8 @@ def open_url(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
             f"A {url.partition(':')[0]}:// URL holds a password or a signature, which would be "
             "stored with the run. Put credentials in each machine's environment."
         )
+    if extra := _EXTRAS.get(url.partition("://")[0] if "://" in url else ""):
+        require(*extra)
     try:
         fs, path = fsspec.url_to_fs(url, **({"use_listings_cache": False} if "://" in url else {}))
     except (ImportError, ValueError) as error:

@@ -12,6 +12,7 @@ import pytest
 
 from chiscope.analysis.schemas import SCHEMAS
 from chiscope.concepts.naming import schemas
+from chiscope.configs.errors import UserError, require
 from chiscope.configs.reference import reference
 from tests.studies import ROOT
 
@@ -63,8 +64,18 @@ def test_the_study_reference_is_what_the_schema_gives():
 
 def test_the_docs_link_to_files_that_exist():
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert Path(page.parent, target).exists(), (page, target)
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = Path(page.parent, name or page.name)
+            assert target.exists(), (page, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page, name, anchor)
+
+
+def test_a_missing_extra_comes_with_the_command_that_installs_it():
+    with pytest.raises(UserError, match=r"absent is not .* pip install 'blingfire>=.* 'umap-learn"):
+        require("atlas", "json", "absent")
 
 
 @pytest.mark.parametrize("cloud", ["aws", "gcp"])

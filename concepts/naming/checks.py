@@ -9,7 +9,7 @@ from chiscope.analysis.agreement import WEAK_NAME, mean_over_concepts, usual_gap
 from chiscope.analysis.arrays import mean
 from chiscope.concepts.naming.quizzes import Score
 from chiscope.concepts.naming.selection import CHECKED_LISTS, Quiz, Selection
-from chiscope.report.results import Row
+from chiscope.store.tables import Row
 
 ALL = "all"
 _ROUNDING = 1e-9

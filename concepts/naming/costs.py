@@ -15,7 +15,7 @@ from chiscope.concepts.naming.selection import FAMILY_MEMBERS, MOVED_FAMILIES, S
 from chiscope.concepts.naming.themes import SCHEMES
 from chiscope.configs.analysis import Analysis
 from chiscope.configs.naming import Naming
-from chiscope.report.results import Row
+from chiscope.store.tables import Row
 
 _TOKEN = "word"
 _LABEL = Label(_TOKEN * 16, _TOKEN * 48)

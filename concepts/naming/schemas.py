@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from chiscope.report.results import Row
+from chiscope.store.tables import Row
 
 _LABEL = ("name", "description", "labelled_by", "failure")
 _SCORE = ("quiz_set", "firing", "non_firing", "answered", "score", "scored_by", "unscored")

@@ -10,7 +10,7 @@ import numpy as np
 from chiscope.analysis.arrays import generator
 from chiscope.configs.errors import UserError
 from chiscope.configs.naming import LISTS, Naming
-from chiscope.report.results import Results
+from chiscope.store.tables import Results
 
 CHECKED_LISTS = (
     *("random_under", "random_middle", "random_over"),

@@ -17,8 +17,8 @@ from chiscope.concepts.naming.samples import Sample
 from chiscope.concepts.naming.schemas import table_of
 from chiscope.concepts.naming.selection import Name, Quiz, Selection
 from chiscope.concepts.naming.windows import Windows
-from chiscope.report.results import Row
 from chiscope.store.marks import Marker
+from chiscope.store.tables import Row
 
 _QUIZZES_AT_ONCE = 4096
 

@@ -12,7 +12,7 @@ from chiscope.concepts.naming import prompts
 from chiscope.concepts.naming.prompts import UNCLEAR, Label
 from chiscope.concepts.naming.quizzes import NOT_ASKED
 from chiscope.concepts.naming.selection import Name, Selection
-from chiscope.report.results import Row
+from chiscope.store.tables import Row
 
 SCHEMES = {
     "classes": ("random_over", "random_middle", "random_under"),

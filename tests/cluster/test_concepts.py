@@ -18,9 +18,9 @@ from chiscope.concepts.atlas.annotator import Annotator
 from chiscope.concepts.atlas.stored import find_annotator
 from chiscope.configs.errors import UserError
 from chiscope.configs.study import Study
-from chiscope.report.results import Results
 from chiscope.store import Run
 from chiscope.store.folder import Folder
+from chiscope.store.tables import Results
 from tests import plain, tiny
 from tests.atlas.annotators import save_tiny_annotator
 from tests.endpoints import Server

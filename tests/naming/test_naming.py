@@ -22,9 +22,9 @@ from chiscope.configs.naming import Naming
 from chiscope.configs.report import Report
 from chiscope.report.labels import best_names
 from chiscope.report.page import write_report
-from chiscope.report.results import Results
 from chiscope.store import Run
 from chiscope.store.results import withdraw_names
+from chiscope.store.tables import Results
 from tests.endpoints import Server
 from tests.naming import planted
 from tests.naming.planted import EVERYWHERE, RARE, SILENT, TWO_FACED, oracle

@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from chiscope.configs.report import Report
 from chiscope.report.page import write_report
-from chiscope.report.results import Results
 from chiscope.report.text import shortened
+from chiscope.store.tables import Results
 from tests import synthetic
 from tests.report.runs import HOSTILE, RAISED, SILENCED, chromium, published
 

@@ -16,9 +16,9 @@ from chiscope.report.blocks import number, signed
 from chiscope.report.explorer import neighbours_of
 from chiscope.report.labels import labels_of
 from chiscope.report.page import write_report
-from chiscope.report.results import Results
 from chiscope.report.series import steps_of
 from chiscope.report.text import token_label
+from chiscope.store.tables import Results
 from tests import synthetic
 from tests.report.runs import HOSTILE, RAISED, SILENCED, published
 

@@ -1,4 +1,4 @@
-"""One dictionary's share of a run's tables, in the forms that the page reads."""
+"""One dictionary's share of a run's tables, as rows or as arrays."""
 
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from chiscope.configs.analysis import Analysis
-from chiscope.store import Run
+from chiscope.store.run import Run
 
 Row = dict[str, Any]
 Array = NDArray[Any]
