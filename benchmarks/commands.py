@@ -2,8 +2,8 @@
 
     python -m benchmarks.commands CORPUS [--atlas OUTPUT]
 
-CORPUS is JSON Lines with a field `text`, which gives 1,100 passages of 25 words. Each command starts
-from nothing but downloaded models, in a process of its own.
+CORPUS is JSON Lines with a field `text`, which gives 1,100 passages of 25 words. Each command
+starts from nothing but downloaded models, in a process of its own.
 """
 
 import csv
