@@ -133,7 +133,7 @@ class Training(Recipe):
         for name, own in self.saes.items():
             given = own.model_dump(exclude_unset=True)
             width = {"latents": None} if "expansion" in given else {}
-            recipes[name] = Recipe(**defaults | width | given)
+            recipes[name] = Recipe.model_validate(defaults | width | given)
         return recipes
 
     @model_validator(mode="after")

@@ -15,6 +15,6 @@ dead_steps: 100
 validation_tokens: 4096
 validate_every: 32_768
 floor_tokens: 131_072
-cap_tokens: 327_680
+cap_tokens: 229_376
 loss_tokens: 1024
 checkpoint_minutes: 0.25
