@@ -6,6 +6,8 @@ python -m benchmarks.rollouts CHATS.jsonl --parts pairs
 
 import argparse
 import json
+import os
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,7 @@ from transformers import AutoModelForCausalLM
 from chiscope.capture.devices import hardware
 from chiscope.capture.pairs import PairCapture, calibrate_layers
 from chiscope.capture.spans import Pairing, carve
+from chiscope.cluster.session import KEEP_FREED_MEMORY
 from chiscope.configs.rollouts import Generation
 from chiscope.rollouts.engine import open_engine
 from chiscope.rollouts.generation import WaveSampler
@@ -38,7 +41,9 @@ ON_GPU = DEVICE.type == "cuda"
 SHARD, IN_FLIGHT = (2048, 4) if ON_GPU else (64, 2)
 """As in an actor of `chiscope rollouts`."""
 
-PEER_BATCH = 16
+PEER_BATCH = 8
+LONGEST = 256
+"""Of a prompt, and of a stored answer. One outlier would make a padding peer many times slower."""
 
 
 def timed(work):
@@ -54,15 +59,18 @@ def read_chats(spec):
     corpus = spec.prompt_corpus(1)
     files = CorpusDraw("chats", corpus, 1 << 16, 0).samplers[None].files
     texts = (each.text for each, _ in InOrder(tuple(files), corpus, None, 1 << 16).scan(Survey()))
-    by_opening = {str(origins(text, "chat")[:1]): text for text in texts}
-    return np.random.default_rng(0).permutation(list(by_opening.values())).tolist()
+    chats = list({str(origins(text, "chat")[:1]): text for text in texts}.values())
+    renderer = Renderer(Vocabulary(find_model(spec.model), spec), spec)
+    rendered = renderer([origins(text, "chat")[0] for text in chats])
+    chats = [text for text, each in zip(chats, rendered, strict=True) if not each.skipped]
+    return np.random.default_rng(0).permutation(chats).tolist()
 
 
 def against_vllm(spec, chats, scale, scratch):
     """The product renders, hashes, samples with seeds and logprobs, judges and stores."""
     from vllm import SamplingParams
 
-    spec = spec.model_copy(update={"documents": round(4 * SHARD * scale), "max_new_tokens": 48})
+    spec = spec.model_copy(update={"documents": round(2.5 * SHARD * scale), "max_new_tokens": 24})
     folder = Folder(scratch)
     wave, ledger = Wave.of(spec, folder, ())
     chooser, sampler = SeedChooser(wave, ledger), WaveSampler(wave, folder, DEVICE)
@@ -101,10 +109,10 @@ def against_vllm(spec, chats, scale, scratch):
 @torch.inference_mode()
 def against_generate(spec, chats, scale, scratch):
     """Both take all prompts as one batch. Only tokens up to a rollout's end count."""
-    model, length = find_model(spec.model), 192
+    model, length = find_model(spec.model), 160
     vocabulary = Vocabulary(model, spec)
     rendered = Renderer(vocabulary, spec)([origins(text, "chat")[0] for text in chats])
-    ids = [each.ids for each in rendered if not each.skipped][: round(32 * scale)]
+    ids = [each.ids for each in rendered][: round(20 * scale)]
     engine = open_engine("transformers", model, spec.max_prompt_tokens + length, DEVICE)
     engine.generate([Prompt(each, 4) for each in ids[:2]])
     prompts = [Prompt(each, length, seed, vocabulary.stop) for seed, each in enumerate(ids)]
@@ -135,10 +143,10 @@ def against_hidden_states(spec, chats, scale, scratch):
     """On the file's own first answers, in one precision. The peer does not run the model's head."""
     model = find_model(spec.model)
     vocabulary, conversations = Vocabulary(model, spec), []
-    for index, text in enumerate(chats[: round(48 * scale)]):
+    for index, text in enumerate(chats[: round(16 * scale)]):
         turns = origins(text, "chat")[0]
         ((prompt, _),) = Renderer(vocabulary, spec)([turns])
-        answer = vocabulary.tokenizer.encode(json.loads(text)[len(turns) :][-1][1])[: spec.length]
+        answer = vocabulary.tokenizer.encode(json.loads(text)[len(turns) :][-1][1])[:LONGEST]
         conversations.append(Conversation(np.array(prompt + answer), len(prompt), index, 0))
     path = Path(scratch, "answers.safetensors")
     logprobs = [np.zeros(len(each.output)) for each in conversations]
@@ -148,7 +156,7 @@ def against_hidden_states(spec, chats, scale, scratch):
     found = calibrate_layers(model, None, "auto", DEVICE)
     settings = (found[key] for key in ("layers", "width", "layout", "precision"))
     capture = PairCapture(Pairing(model, *settings, 16_384 if ON_GPU else 2048, 32, 0), DEVICE)
-    capture(shard, [0])
+    capture(shard, [int(np.diff(shard.offsets).argmin())])
     (_, described), ours = timed(lambda: capture(shard, range(len(shard))))
 
     plain = AutoModelForCausalLM.from_pretrained(
@@ -170,7 +178,7 @@ def against_hidden_states(spec, chats, scale, scratch):
                     [states[i + 1][row, before] for i in found["layers"]], 1
                 ).bfloat16().cpu()
 
-    padded(conversations[:1])
+    padded([min(conversations, key=lambda each: len(each.ids))])
     _, peer = timed(lambda: padded(conversations))
     _, ordered = timed(lambda: padded(sorted(conversations, key=lambda each: len(each.ids))))
     return {
@@ -197,8 +205,12 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the conversations")
     given = parser.parse_args()
+    if not ON_GPU and not KEEP_FREED_MEMORY.items() <= os.environ.items():
+        # The allocator's settings of a worker, for the peers too. They are read only at the start.
+        os.execve(sys.executable, sys.orig_argv, os.environ | KEEP_FREED_MEMORY)
     prompts = {"files": given.chats, "text": given.text}
-    spec = Generation(model=given.model, documents=1, mode="chat", prompts=prompts, engine="vllm")
+    settings = {"engine": "vllm", "max_prompt_tokens": LONGEST, "gates": {"pilot": 8}}
+    spec = Generation(model=given.model, documents=1, mode="chat", prompts=prompts, **settings)
     chats = read_chats(spec)
     print(hardware(DEVICE), flush=True)
     for name in (name for name in PARTS if name in given.parts):
