@@ -108,23 +108,27 @@ def against_vllm(spec, chats, scale, scratch):
 
 @torch.inference_mode()
 def against_generate(spec, chats, scale, scratch):
-    """Both take all prompts as one batch. Only tokens up to a rollout's end count."""
-    model, length = find_model(spec.model), 160
+    """Both take all prompts as one batch. Only tokens up to a rollout's end count.
+
+    A rollout also ends with its first line. Whole answers would nearly all reach so low a limit.
+    """
+    model, length = find_model(spec.model), 128
     vocabulary = Vocabulary(model, spec)
     rendered = Renderer(vocabulary, spec)([origins(text, "chat")[0] for text in chats])
-    ids = [each.ids for each in rendered][: round(20 * scale)]
+    ids = [each.ids for each in rendered][: round(32 * scale)]
+    stop = [*vocabulary.stop, vocabulary.tokenizer.encode("\n")[-1]]
     engine = open_engine("transformers", model, spec.max_prompt_tokens + length, DEVICE)
     engine.generate([Prompt(each, 4) for each in ids[:2]])
-    prompts = [Prompt(each, length, seed, vocabulary.stop) for seed, each in enumerate(ids)]
+    prompts = [Prompt(each, length, seed, stop) for seed, each in enumerate(ids)]
     done, ours = timed(lambda: engine.generate(prompts))
     lengths = [len(each.ids) for each in done]
 
     inputs = vocabulary.tokenizer.pad({"input_ids": ids}, padding_side="left", return_tensors="pt")
     sampling = {"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
-    sampling |= {"max_new_tokens": length, "eos_token_id": vocabulary.stop}
+    sampling |= {"max_new_tokens": length, "eos_token_id": stop}
     torch.manual_seed(0)
     outputs, peer = timed(lambda: engine.model.generate(**inputs.to(DEVICE), **sampling))
-    ended = np.isin(outputs[:, inputs["input_ids"].shape[1] :].cpu(), vocabulary.stop)
+    ended = np.isin(outputs[:, inputs["input_ids"].shape[1] :].cpu(), stop)
     peer_rate = int((ended.cumsum(1) - ended == 0).sum()) / peer
     return {
         "rollouts": len(ids),
