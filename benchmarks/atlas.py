@@ -71,7 +71,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tags", type=int, default=1_000_000)
     parser.add_argument("--k", type=int, default=2000)
-    parser.add_argument("--iterations", type=int, default=3)
+    parser.add_argument("--iterations", type=int, default=2)
     parser.add_argument("--concepts", type=int, default=62_557)
     given = parser.parse_args()
     clustering = {"k": given.k, "sweep": [], "iterations": given.iterations}

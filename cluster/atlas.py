@@ -11,13 +11,15 @@ from chiscope.cluster.asking import Asker
 from chiscope.cluster.corpora import Slice
 from chiscope.cluster.job import Job
 from chiscope.cluster.progress import Advance, Progress
+from chiscope.cluster.repair import repairing
 from chiscope.concepts.atlas import annotations, stored
 from chiscope.concepts.atlas.stored import StoredAtlas, find_annotator
 from chiscope.concepts.atlas.work import STEPS, Model, Piece, Result, Work
 from chiscope.configs.atlas import Annotation, Atlas
 from chiscope.configs.errors import require
 from chiscope.report.atlas import write_page
-from chiscope.store.folder import DamagedFile, Folder
+from chiscope.store.corpus.streams import SURVEYS
+from chiscope.store.folder import Folder
 from chiscope.store.output import Output
 from chiscope.store.texts import TEXTS
 
@@ -28,6 +30,8 @@ _ENTRIES = (
     *(stored.MANIFEST, stored.LIBRARY, stored.PAGE),
     *(f"{name}/" for name in (stored.TABLES, stored.ANNOTATORS, STEPS)),
 )
+_REMADE = tuple(f"{name}/" for name in (STEPS, TEXTS, SURVEYS, annotations.ANNOTATIONS))
+"""What costs no answers to make again."""
 
 
 def run_atlas(settings: Atlas, progress: Progress | None = None) -> StoredAtlas:
@@ -52,7 +56,7 @@ def run_atlas(settings: Atlas, progress: Progress | None = None) -> StoredAtlas:
         return atlas
 
     with job:
-        return _mending(job, build)
+        return repairing(job, build, _REMADE)
 
 
 def run_annotation(settings: Annotation, progress: Progress | None = None) -> dict[str, int]:
@@ -71,7 +75,7 @@ def run_annotation(settings: Annotation, progress: Progress | None = None) -> di
         return {name: sum(map(work.rows, files)) for name, files in sets.items()}
 
     with job:
-        return _mending(job, annotate)
+        return repairing(job, annotate, _REMADE)
 
 
 class OnRay(Work):
@@ -121,19 +125,3 @@ def _in_folder(output: Output, function: Callable[[Folder, Piece], Result], piec
 
 def _files(slices: Mapping[str, list[Slice]]) -> dict[str, list[tuple[str, int]]]:
     return {name: [(s.shard.file(TEXTS), s.documents) for s in own] for name, own in slices.items()}
-
-
-def _mending(job: Job, attempt: Callable[[], Result]) -> Result:
-    """A damaged file that costs no answers to make is made again, once."""
-    remade = (f"{STEPS}/", f"{TEXTS}/", "surveys/", f"{annotations.ANNOTATIONS}/")
-    seen: set[str] = set()
-    while True:
-        try:
-            return attempt()
-        except DamagedFile as error:
-            name = error.name
-            if name in seen or not (name.startswith(remade) or name.endswith("checkpoint.pt")):
-                raise
-            seen.add(name)
-            job.folder.remove(name)
-            job.progress.fault(f"{error} It is being made again.")

@@ -19,7 +19,7 @@ from chiscope.configs.cluster import Cluster
 from chiscope.configs.errors import suggestion
 from chiscope.configs.language import Budget, LanguageModel
 from chiscope.configs.section import Section, as_list
-from chiscope.configs.sets import AnySet, Corpus, CorpusSet, Documents, MixSet, RolloutSet
+from chiscope.configs.sets import AnySet, Corpus, CorpusSet, Documents, MixSet
 from chiscope.configs.tag_schemas import HEADS, SCHEMAS, Head, TagSchema
 
 ENCODER = "Qwen/Qwen3-Embedding-0.6B"
@@ -243,8 +243,8 @@ class Annotation(Section):
     @model_validator(mode="after")
     def _check_sets(self) -> Self:
         for name, spec in self.sets.items():
-            if isinstance(spec, RolloutSet):
-                raise ValueError(f"sets.{name}: give `files` or `sources`. Rollouts need a study")
+            if not isinstance(spec, CorpusSet | MixSet):
+                raise ValueError(f"sets.{name}: give `files` or `sources`. Other sets need a study")
         return self
 
     def corpora(self) -> dict[str, CorpusSet | MixSet]:
@@ -253,5 +253,5 @@ class Annotation(Section):
             if isinstance(spec, CorpusSet)
             else spec
             for name, spec in self.sets.items()
-            if not isinstance(spec, RolloutSet)
+            if isinstance(spec, CorpusSet | MixSet)
         }

@@ -67,7 +67,7 @@ class Trainer:
         else:
             states = {name: part.state_dict() for name, part in self._parts().items()}
             torch.save(states | {"step": last, FORMAT_KEY: FORMAT}, content := io.BytesIO())
-            self.folder.write(self.course.file("checkpoint.pt"), content.getbuffer())
+            self.folder.write(self.course.checkpoint, content.getbuffer())
         return last
 
     def _groups(self) -> list[dict[str, Any]]:
@@ -86,7 +86,7 @@ class Trainer:
         return parts | {"encoder": self.encoder} if self.tunes else parts
 
     def _restore(self) -> int:
-        if not self.folder.exists(name := self.course.file("checkpoint.pt")):
+        if not self.folder.exists(name := self.course.checkpoint):
             return 0
         try:
             stored = torch.load(io.BytesIO(self.folder.read(name)), "cpu", weights_only=True)

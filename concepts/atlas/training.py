@@ -11,7 +11,7 @@ import numpy as np
 from chiscope.concepts.atlas.library import Library
 from chiscope.concepts.atlas.stored import annotator_file
 from chiscope.concepts.atlas.vectors import Vectors
-from chiscope.concepts.atlas.work import Work
+from chiscope.concepts.atlas.work import STEPS, Work
 from chiscope.configs.atlas import Training
 from chiscope.configs.errors import UserError
 from chiscope.store.checkpoints import ModelRef
@@ -39,6 +39,10 @@ class Course:
     def identity(self) -> str:
         models = (self.encoder.identity, self.tokenizer.identity)
         return fingerprint(self.chunks, models, self.chunk_tokens, self.settings.model_dump())
+
+    @property
+    def checkpoint(self) -> str:
+        return f"{STEPS}/checkpoints/{self.identity}.pt"
 
     def file(self, name: str) -> str:
         return annotator_file(self.identity, name)
@@ -74,7 +78,7 @@ def train_annotator(
                 (reached,) = work.on_devices(partial(_load, course), [LEG_STEPS])
                 advance(reached - done)
                 done = reached
-    work.folder.remove(course.file("checkpoint.pt"))
+    work.folder.remove(course.checkpoint)
     return course.identity
 
 

@@ -157,7 +157,7 @@ def test_a_tuned_encoder_is_trained_and_resumes_to_the_same_weights(atlas, rebui
     monkeypatch.setattr(training, "LEG_STEPS", 4)
     rebuild(**changes)
     assert weights.read_bytes() == whole
-    assert not (rebuild.output / ref.file("checkpoint.pt")).exists()
+    assert not list((rebuild.output / "steps/checkpoints").iterdir())
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ characters: 8000
 tagging: {tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct, fields: 2}
 clustering:
   embedder: sentence-transformers/all-MiniLM-L6-v2
-  k: 80
-  sweep: [20, 40, 80]
-  sweep_clusters: 20
-coherence: {core: 3, random: 3, edge: 3}
-merging: {similarity: 0.65, label_tags: 12}
+  k: 64
+  sweep: [16, 32, 64, 128]
+  sweep_clusters: 12
+coherence: {core: 4.8, random: 4.8, edge: 4.8}
+merging: {similarity: 0.65, label_tags: 8}
 taxonomy: {candidates: 1}
 annotator: {held_out: 0.25, encoder_learning_rate: 0, batch: 32}
 validation: {chunks: 24, labels: 2}
