@@ -44,6 +44,9 @@ class VllmEngine:
         if device.type != "cuda":
             os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
             options = {"enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
+            # After a part of a seeded prompt vLLM rewinds its generator, which only a GPU's can do.
+            options["enable_chunked_prefill"] = False
+            options["max_num_batched_tokens"] = max(context, 4096)
         self.name, self.context = f"vllm {vllm.__version__}", context
         self._finished: dict[str, Any] = {}
         self._thread = ThreadPoolExecutor(1)  # vLLM keeps state in the thread that started it

@@ -116,6 +116,14 @@ def test_prompts_of_mixed_length_get_the_logprobs_of_the_plain_forward_pass(engi
     check_logprobs(AutoModelForCausalLM.from_pretrained(picky), prompts, engine.generate(prompts))
 
 
+def test_seeded_prompts_that_overfill_one_step_are_all_answered(engine):
+    ids = np.random.default_rng(0).integers(3, 400, (200, 29)).tolist()
+    prompts = [Prompt(each, 3, seed) for seed, each in enumerate(ids)]
+    assert [each.ids for each in engine.generate(prompts)[140:143]] == [
+        each.ids for each in engine.generate(prompts[140:143])
+    ]
+
+
 def test_greedy_prompts_choices_and_samples_share_a_call_from_any_thread(engine, picky):
     model = AutoModelForCausalLM.from_pretrained(picky)
     greedy, free = Prompt([7, 8, 9], 6, temperature=0), Prompt([7, 8], 5, seed=3)
