@@ -50,7 +50,7 @@ class Domain(Corpus):
 
     def corpus(self) -> CorpusSet:
         shared = self.model_dump(include={*Corpus.model_fields, "documents"}, exclude_unset=True)
-        return CorpusSet(**shared | {"files": _with_sample(self.files)})
+        return CorpusSet.model_validate(shared | {"files": _with_sample(self.files)})
 
 
 class Tagging(Section):

@@ -1,5 +1,6 @@
 """A classification: the Library of Congress's top classes, or an outline from a file."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -96,6 +97,8 @@ def _grouped(file: CorpusFile) -> list[Any]:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, float):  # as pandas stores whole numbers once one is missing
+        value = None if math.isnan(value) else str(value).removesuffix(".0")
     return "" if value is None else visible(" ".join(str(value).split()))
 
 

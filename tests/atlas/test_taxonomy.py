@@ -70,6 +70,10 @@ def test_a_failed_answer_leaves_the_nearest_class(taxonomy):
         ("a.csv", "id,subject,parent\n1,Food,\n2,Cafés,1\n"),
         ("excel.csv", "\ufeffMy classes\r\nID;Subject;Parent\r\n2;Cafés;1\r\n;;\r\n1;Food;\r\n"),
         ("a.jsonl", '{"id": 1, "subject": "Food"}\n{"id": 2, "subject": "Cafés", "parent": 1}\n'),
+        (
+            "a.json",
+            '[{"id":1,"subject":"Food","parent":NaN},{"id":2,"subject":"Cafés","parent":1.0}]',
+        ),
         ("a.json", '[{"id": 1, "subject": "Food"}, {"id": 2, "subject": "Cafés", "parents": [1]}]'),
     ],
 )
