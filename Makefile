@@ -37,6 +37,7 @@ test-slow: install
 gpu: install
 	$(BIN)/pytest -m "gpu or vllm"
 	$(BIN)/python -m benchmarks.capture --all
+	$(BIN)/python -m benchmarks.training
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -124,7 +124,7 @@ class Inputs:
 
 
 def _check_ids(key: str, concepts: list[int], sae: SaeRef) -> None:
-    if (width := getattr(sae, "width", 0)) and (highest := max(concepts, default=0)) >= width:
+    if (width := sae.width) and (highest := max(concepts, default=0)) >= width:
         raise UserError(f"{key}: there is no concept {highest}. Ids run from 0 to {width - 1}.")
 
 

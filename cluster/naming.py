@@ -52,7 +52,7 @@ def estimate(plan: Plan) -> Estimate:
     else:
         sets = max(len(study.sets) - 1 - isinstance(study.held_out, str), 1)
         work = [
-            most_work(settings, study.analysis, sets, getattr(s, "width", 0))
+            most_work(settings, study.analysis, sets, s.width or 0)
             for s in plan.inputs.named.values()
         ]
     costs = [each.cost(settings) for each in work]

@@ -68,13 +68,19 @@ class Pool:
         jobs: Sequence[Job],
         describe: Callable[[Job], str] = str,
         replicas: int | None = None,
+        reached: Callable[[Job], int] = lambda job: 0,
     ) -> Iterator[tuple[Job, Any]]:
-        """Yields each job with its result, as it is done. Actors of an equal shape are reused."""
+        """Yields each job with its result, as it is done. Actors of an equal shape are reused.
+
+        A job that saves checkpoints says how far it has `reached`. While that grows, it is not
+        given up on, however often its machine is taken away.
+        """
         if shape != self._shape or self._reserved not in (None, workload):
             self.release()
         self._shape = shape
         queue, left = deque(range(len(jobs))), len(jobs)
         crashes: Counter[int] = Counter()
+        furthest: Counter[int] = Counter()
         calls: dict[Any, tuple[_Replica, int | None]] = {}
         watch = None
         for replica in self._replicas:
@@ -101,7 +107,9 @@ class Pool:
                     except _Crash as crash:
                         calls = self._drop(calls, replica)
                         queue.extendleft(replica.jobs)
-                        crashes.update(replica.jobs)
+                        for index in replica.jobs:
+                            before, furthest[index] = furthest[index], reached(jobs[index])
+                            crashes[index] = 1 if furthest[index] > before else crashes[index] + 1
                         if not replica.jobs:
                             crashes[_LOADING] = max(crashes[_LOADING], replica.attempt + 1)
                         _give_up_if_hopeless(crashes, lambda i: describe(jobs[i]), crash)

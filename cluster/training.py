@@ -98,7 +98,11 @@ def _train(job: Job, plans: dict[str, TrainingPlan], seconds: float) -> None:
     names = {plan.fingerprint: f"Training {name}" for name, plan in left.items()}
     watch = _Watch(job, left)
     results = job.compute.pool.map(
-        Train(job.output, seconds), shape, list(left.values()), lambda p: names[p.fingerprint]
+        Train(job.output, seconds),
+        shape,
+        list(left.values()),
+        lambda p: names[p.fingerprint],
+        reached=watch.checkpointed,
     )
     with job.progress.stage("Training", watch.total, "tokens") as advance, watch.running(advance):
         for done, _ in results:  # each SAE can be used as soon as it is done
@@ -125,6 +129,9 @@ class _Watch:
                 job.folder.remove(plan.progress_file)
         caps = sum(plan.recipe.steps * plan.recipe.batch_tokens for plan in plans.values())
         self.total = caps - sum(self.tokens.values())
+
+    def checkpointed(self, plan: TrainingPlan) -> int:
+        return int((self._read(plan) or {}).get("checkpointed", 0))
 
     @contextmanager
     def running(self, advance: Advance) -> Iterator[None]:

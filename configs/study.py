@@ -30,7 +30,7 @@ class Study(Section):
     output: Annotated[str, Field(min_length=1)]
     """The run folder: a path or any fsspec URL."""
     sae: Annotated[list[Name], BeforeValidator(as_list), Field(max_length=64)] = []
-    """A SAELens folder or `release:id`, or a list of them."""
+    """A SAELens folder, `release:id` or `owner/repository:folder`, and `#hook` if it has none."""
     annotator: Annotated[str, Field(min_length=1)] | None = None
     """The `output` of an atlas, whose concepts are measured beside or instead of an SAE's."""
     model: str | None = None

@@ -15,9 +15,9 @@ from chiscope.configs.errors import UserError, first_line, suggestion
 from chiscope.store.folder import Folder
 from chiscope.store.hashing import fingerprint
 from chiscope.store.mirror import checkpoint_files, local_copy
+from chiscope.store.storage import version_of
 
 _HASHED_BYTES = 1 << 26
-_VERSION_KEYS = ("ETag", "etag", "mtime", "created")
 _WITH_HOOK = re.compile(r"([^#]+)#([a-z_][\w.]*\.\d+[\w.]*)")
 
 
@@ -45,6 +45,7 @@ class SaeRef:
     context: int | None
     l0: float | None
     """The mean number of active latents that the SAE's makers state."""
+    width: int | None = None
     hook: str | None = None
     """What it reads, if its name ends in `#hook`. Otherwise its own config says so."""
 
@@ -158,7 +159,9 @@ def _describe(name: str, folder: str | None, identity: str, config: dict[str, An
     model, context = facts.get("model_name"), facts.get("context_size")
     if model and facts.get("model_revision"):  # an SAE for one checkpoint of a model
         model = f"{model}@{facts['model_revision']}"
-    return SaeRef(name, folder, identity, model, context, l0 if l0 > 0 else None)
+    return SaeRef(
+        name, folder, identity, model, context, l0 if l0 > 0 else None, facts.get("d_sae")
+    )
 
 
 def _folder_identity(url: str) -> str:
@@ -167,7 +170,7 @@ def _folder_identity(url: str) -> str:
     for name, info in checkpoint_files(url).items():
         if info.get("islink"):  # as in Hugging Face's cache
             info = folder.fs.info(Path(url, name).resolve())
-        state = next((str(info[key]) for key in _VERSION_KEYS if key in info), "")
+        state = version_of(info)
         if info["size"] <= _HASHED_BYTES and folder.is_local:
             state = xxhash.xxh3_64_hexdigest(folder.read(name))
         files.append((name, info["size"], state))

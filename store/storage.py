@@ -35,6 +35,12 @@ def open_url(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     return fs, path
 
 
+def version_of(info: dict[str, Any]) -> str:
+    """What changes with a file's content, in the listing of whichever storage it is on."""
+    keys = ("ETag", "etag", "blob_id", "CRC", "mtime", "last_modified", "created")
+    return next((str(info[key]) for key in keys if key in info), "")
+
+
 def reliably(url: str, access: Callable[[], Result], patience: float = PATIENCE_SECONDS) -> Result:
     """Tries remote storage again for a while. A file that is absent, or present, is no fault."""
     deadline, pause = time.monotonic() + patience, 0.5

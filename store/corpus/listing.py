@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from chiscope.configs.bundled import STANDARD_LIBRARY
 from chiscope.configs.errors import UserError
-from chiscope.store.storage import open_url, reliably
+from chiscope.store.storage import open_url, reliably, version_of
 
 Format = Literal["json", "parquet", "arrow", "csv", "text"]
 
@@ -42,7 +42,6 @@ _BESIDE_DATA = re.compile(
     r"|(README|LICEN[CS]E)(\.(md|txt|rst))?|(dataset_infos?|dataset_dict|state)\.json)$",
     re.IGNORECASE,
 )
-_VERSION_KEYS = ("ETag", "etag", "blob_id", "CRC", "mtime", "last_modified", "created")
 _MAIN_KIND_SHARE = 0.9
 
 
@@ -86,7 +85,7 @@ def list_files(patterns: Sequence[str], outputs: tuple[str, ...] = (), suffix: s
     )
     files = []
     for url, info in sorted(found.items()):
-        version = next((str(info[key]) for key in _VERSION_KEYS if key in info), "")
+        version = version_of(info)
         files.append(CorpusFile(url, url[below:].lstrip("/"), info["size"], version, *_kind(url)))
     return Listing(files, ignored)
 

@@ -76,6 +76,13 @@ def test_a_job_that_keeps_crashing_stops_the_stage_and_is_named(pool, tmp_path):
         list(pool.map(Crashing(tmp_path, 99), shape(), range(8), lambda job: f"The shard {job}"))
 
 
+def test_a_job_whose_checkpoints_advance_is_not_given_up_on(pool, tmp_path):
+    done = pool.map(
+        Crashing(tmp_path, 5), shape(), [3], reached=lambda _: len(os.listdir(tmp_path))
+    )
+    assert list(done) == [(3, 9)]
+
+
 def test_actors_that_are_preempted_together_do_not_stop_the_stage(pool, tmp_path):
     assert len(list(pool.map(Preempted(tmp_path), shape(replicas=5), range(5)))) == 5
 
