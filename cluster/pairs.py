@@ -1,38 +1,32 @@
 """Runs `chiscope pairs` from wherever it stands. Ray starts only if there is work for it."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
-from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
-from chiscope.capture.crops import audit_diversity, crop_pool
 from chiscope.capture.settings import MAX_ERROR
-from chiscope.capture.spans import Pairing, usable, wave_rows
+from chiscope.capture.spans import Pairing, wave_rows
 from chiscope.capture.whiteners import Whitener, fit_shards
+from chiscope.cluster.crops import Cropper
 from chiscope.cluster.job import Job
+from chiscope.cluster.pair_workloads import CalibrateLayers, CapturePairs, Part
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.rollouts import WaveRunner, total
-from chiscope.cluster.worker import Seat
 from chiscope.configs.errors import UserError
-from chiscope.configs.pairs import Crops, PairsConfig
+from chiscope.configs.pairs import PairsConfig
 from chiscope.configs.rollouts import Generation
-from chiscope.configs.sets import RolloutSet
 from chiscope.rollouts import waves
-from chiscope.store.checkpoints import ModelRef, find_model
+from chiscope.store.checkpoints import find_model
 from chiscope.store.corpus.listing import CorpusFile
 from chiscope.store.hashing import fingerprint
-from chiscope.store.output import Output
-from chiscope.store.pairs import MANIFEST, Pairs, PairShard
+from chiscope.store.pairs import MANIFEST, Pairs
 from chiscope.store.rollouts import RolloutShard, find_shards, writer_of
 from chiscope.store.tensors import SUFFIX
 
 if TYPE_CHECKING:
     from chiscope.cluster.machines import Shape
-    from chiscope.rollouts.vocabulary import Vocabulary
 
 ENTRIES = (MANIFEST, "pairs/", "whiteners/", "crops/")
 _SHARD_CONVERSATIONS = 64
@@ -45,14 +39,6 @@ _FIT_BYTES = 1 << 28
 Manifest = dict[str, Any]
 
 
-class _Part(NamedTuple):
-    """Some conversations of a rollout shard, which become one pair shard."""
-
-    name: str
-    source: str
-    rows: list[int]
-
-
 def run_pairs(config: PairsConfig, progress: Progress | None = None) -> Pairs:
     """Captures, fits and cuts what is not stored yet."""
     makes_rollouts = isinstance(config.rollouts, Generation)
@@ -61,47 +47,6 @@ def run_pairs(config: PairsConfig, progress: Progress | None = None) -> Pairs:
     with job:
         job.folder.write_json(MANIFEST, runner.run())
     return Pairs(config.output)
-
-
-@dataclass(frozen=True)
-class CalibrateLayers:
-    output: Output
-    model: ModelRef
-    layers: Sequence[int] | None
-    precision: str
-
-    def open(self, seat: Seat) -> Callable[[str], None]:
-        from chiscope.capture.pairs import calibrate_layers
-
-        measure = partial(calibrate_layers, self.model, self.layers, self.precision, seat.device())
-        return lambda name: self.output.open().write_json(name, measure(), once=True)
-
-
-@dataclass(frozen=True)
-class CapturePairs:
-    output: Output
-    pairing: Pairing
-
-    def open(self, seat: Seat) -> Callable[[_Part], None]:
-        from chiscope.capture.pairs import PairCapture
-
-        folder, capture = self.output.open(), PairCapture(self.pairing, seat.device())
-        vocabulary, opened = _vocabulary(self.pairing.model), lru_cache(4)(RolloutShard)
-
-        def work(part: _Part) -> None:
-            vocabulary.check_wrote(source := opened(part.source))
-            content, described = capture(source, part.rows)
-            file, digest = part.name + SUFFIX, hashlib.sha256(content).hexdigest()
-            folder.write(file, content)
-            manifest = {
-                "file": file,
-                "bytes": len(content),
-                "sha256": digest,
-                "source": part.source,
-            }
-            folder.write_json(f"{part.name}.json", manifest | described)
-
-        return work
 
 
 class _Runner:
@@ -118,12 +63,7 @@ class _Runner:
             self.model = writer_of(list(self.sources.values()), "model")
         if not self.wave:
             self._rows()
-        crops = config.crops or Crops()
-        self.other_spans, self.other_pools = map(self._others, (crops.spans_of, crops.earlier))
-        for other in self.other_spans:
-            if other.manifest["settings"]["split"] == crops.split:
-                raise UserError(f"crops.split: {other.folder.url()} has pairs of {crops.split}.")
-        self.earlier_texts = {t for p in self.other_pools for t in p.crops()["text"].to_pylist()}
+        self.cropper = config.crops and Cropper(config.crops, job, self.model)
 
     def run(self) -> Manifest:
         calibration = self._calibrate()
@@ -146,7 +86,7 @@ class _Runner:
             "settings": config.model_dump(mode="json"),
             "counts": counts,
             "whiteners": self._whiten(pairing, shards, counts["pairs"]) if config.whiten else {},
-            "crops": config.crops and self._crop(config.crops, shards),
+            "crops": self.cropper and self.cropper.pool(self.sources, shards),
             "shards": shards,
         }
 
@@ -156,12 +96,6 @@ class _Runner:
         files = find_shards([self.folder.url()] if isinstance(given, Generation) else given)
         with ThreadPoolExecutor(16) as threads:
             return dict(zip(files, threads.map(lambda f: RolloutShard(f.url), files), strict=True))
-
-    def _others(self, outputs: Sequence[str]) -> list[Pairs]:
-        others = [Pairs(output) for output in outputs]
-        if any(other.folder.url() == self.folder.url() for other in others):
-            raise UserError("crops: `spans_of` and `earlier` name other outputs than this one.")
-        return others
 
     def _rows(self) -> dict[CorpusFile, list[int]]:
         config = self.config
@@ -202,7 +136,7 @@ class _Runner:
         config, size = self.config, self.config.cluster.shard_documents or _SHARD_CONVERSATIONS
         settings = (pairing, config.split, config.skip, config.fraction, size)
         parts = [
-            _Part(
+            Part(
                 f"pairs/{fingerprint(settings)}/{_stem(file)}-{i:09d}", file.url, rows[i : i + size]
             )
             for file, rows in self._rows().items()
@@ -219,7 +153,7 @@ class _Runner:
             stored |= self._manifests(left)
         return [stored[part.name] for part in parts]
 
-    def _manifests(self, parts: Sequence[_Part]) -> dict[str, Manifest]:
+    def _manifests(self, parts: Sequence[Part]) -> dict[str, Manifest]:
         """Of the parts that are stored whole. A manifest is written after its shard."""
         sizes = self.folder.sizes(parts[0].name.rpartition("/")[0])
         names = [part.name for part in parts if f"{part.name}.json" in sizes]
@@ -254,49 +188,6 @@ class _Runner:
                         advance(1)
         return dict(zip(map(str, pairing.layers), files, strict=True))
 
-    def _crop(self, crops: Crops, shards: list[Manifest]) -> Manifest:
-        others = [shard for other in self.other_spans for shard in other.manifest["shards"]]
-        inputs = (
-            crops.model_dump(include={"split", "window", "validation", "seed", "deduplicate"}),
-            (self.model.identity, list(self.sources)),
-            [shard["sha256"] for shard in shards + others],
-            [other.manifest["crops"]["fingerprint"] for other in self.other_pools],
-        )
-        name = f"crops/{fingerprint(inputs)}"
-        if not all(self.folder.exists(name + ending) for ending in (".parquet", ".json")):
-            with self.job.progress.stage("Cutting crops", 1, "pools") as advance:
-                self._cut(name, crops, shards)
-                advance(1)
-        report = self.folder.read_json(f"{name}.json")
-        texts = self.folder.read_parquet(report["file"], ["text"])["text"].to_pylist()
-        return report | {"repeats": audit_diversity(texts, crops.uses_per_epoch, crops.max_repeat)}
-
-    def _cut(self, name: str, crops: Crops, shards: list[Manifest]) -> None:
-        vocabulary, skipped = _vocabulary(self.model), Counter(looping=0, thinking=0)
-        words, size = vocabulary.tokenizer, vocabulary.size
-        conversations = chain.from_iterable(
-            usable(shard, shard.rows([crops.split]).tolist(), words, size, skipped).values()
-            for shard in self.sources.values()
-        )
-        own = (PairShard(self.folder.url(shard["file"])) for shard in shards)
-        training = chain(own, *(other.shards() for other in self.other_spans))
-        pool, report = crop_pool(conversations, training, self.earlier_texts, crops, words)
-        if not report["counts"]["windows"]:
-            raise UserError(
-                f"crops: no usable output in {crops.split} has the {crops.window} tokens of a "
-                "window. Choose another `crops.split` or a smaller `crops.window`."
-            )
-        self.folder.write_parquet(f"{name}.parquet", pool)
-        self.folder.write_json(
-            f"{name}.json", report | {"file": f"{name}.parquet", "skipped": skipped}
-        )
-
-
-def _vocabulary(model: ModelRef) -> "Vocabulary":
-    from chiscope.rollouts.vocabulary import Vocabulary  # it imports transformers, which is slow
-
-    return Vocabulary(model, RolloutSet(model=model.name, documents=1, start=0))
-
 
 def _fit(layers: slice, group: tuple[int, list[str]]) -> tuple[int, list[Whitener]]:
     return group[0], fit_shards(group[1], layers)
@@ -307,5 +198,5 @@ def _stem(file: CorpusFile) -> str:
     return fingerprint(replace(file, name=""))
 
 
-def _described(part: _Part) -> str:
+def _described(part: Part) -> str:
     return f"Capturing rows {part.rows[0]} to {part.rows[-1]} of {part.source}"

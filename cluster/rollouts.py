@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from chiscope.cluster.job import Job
 from chiscope.cluster.progress import Progress
+from chiscope.cluster.repair import repairing
 from chiscope.cluster.worker import Seat
 from chiscope.configs.rollouts import Generation, RolloutsConfig
 from chiscope.configs.sets import SPLITS
 from chiscope.rollouts.gates import has_passed
 from chiscope.rollouts.waves import ENTRIES, Wave
 from chiscope.store.corpus.sets import PROMPTS
-from chiscope.store.folder import DamagedFile
 from chiscope.store.hashing import digest
 from chiscope.store.output import Output
 from chiscope.store.rollouts import MANIFEST, RolloutShard
@@ -62,17 +62,7 @@ class WaveRunner:
         self.wave, self.ledger = Wave.of(spec, job.folder, job.entries)
 
     def run(self) -> dict[str, Any]:
-        """A damaged file on the way to the shards is made again, once."""
-        repaired = set()
-        while True:
-            try:
-                return self._run()
-            except DamagedFile as damaged:
-                if damaged.name in repaired or not damaged.name.startswith(_REMADE):
-                    raise
-                self.job.progress.fault(f"{damaged} It is being made again.")
-                repaired.add(damaged.name)
-                self.folder.remove(damaged.name)
+        return repairing(self.job, self._run, _REMADE)
 
     def _run(self) -> dict[str, Any]:
         seeds = self._stored_seeds() or self._choose()

@@ -1,3 +1,3 @@
 """The release number. Tables are computed anew when it changes; records are not."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

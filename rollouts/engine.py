@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import torch
 
-from chiscope.configs.errors import UserError
+from chiscope.configs.errors import UserError, require
 from chiscope.rollouts.prompts import Engine
 from chiscope.rollouts.transformers_engine import TransformersEngine
 from chiscope.rollouts.vllm_engine import VllmEngine, vllm_runs
@@ -25,13 +25,14 @@ def open_engine(
 
     The precision `auto` is the checkpoint's own on a GPU, and float32 on a CPU.
     """
-    installed = find_spec("vllm") is not None
-    if choice == "vllm" and not installed:
-        raise UserError('engine: vLLM is not installed. Add it with: pip install ".[vllm]"')
+    if choice == "vllm":
+        require("vllm", "vllm")
     if device.type != "cuda" and precision == "float16":
         raise UserError("precision: float16 is hundreds of times slower than float32 on a CPU.")
     dtype = "float32" if precision == "auto" and device.type != "cuda" else precision
-    if choice == "vllm" or (choice == "auto" and installed and vllm_runs(generator, device)):
+    if choice == "vllm" or (
+        choice == "auto" and find_spec("vllm") and vllm_runs(generator, device)
+    ):
         return VllmEngine(generator, context, device, gpus, dtype)
     if gpus > 1:
         raise UserError("cluster.tensor_parallel needs vLLM, which cannot run this model here.")

@@ -66,6 +66,11 @@ class Vocabulary:
                 f"{shard.url} was written with another tokenizer than {self.generator.name} has."
             )
 
+    @classmethod
+    def of(cls, model: ModelRef) -> "Vocabulary":
+        """For a model that samples no set here."""
+        return cls(model, RolloutSet(model=model.name, documents=1, start=0))
+
     def names(self, ids: Sequence[int]) -> list[str]:
         return list(self.tokenizer.convert_ids_to_tokens(list(ids)))
 

@@ -13,7 +13,6 @@ from chiscope.concepts.language.answers import Attempt, Request
 from chiscope.concepts.language.questions import Answer, Question
 from chiscope.configs.errors import UserError
 from chiscope.configs.language import LanguageModel
-from chiscope.configs.sets import RolloutSet
 from chiscope.rollouts.engine import open_engine
 from chiscope.rollouts.prompts import Completion, Prompt
 from chiscope.rollouts.vocabulary import Vocabulary
@@ -28,7 +27,7 @@ class LocalModel:
     def __init__(
         self, settings: LanguageModel, model: ModelRef, device: torch.device, gpus: int = 1
     ) -> None:
-        vocabulary = Vocabulary(model, RolloutSet(model=model.name, documents=1, start=0))
+        vocabulary = Vocabulary.of(model)
         self.settings, self.tokenizer, self.ends = settings, vocabulary.tokenizer, vocabulary.stop
         if not self.tokenizer.chat_template:
             raise UserError(f"{model.name} has no chat template. Questions need an instruct model.")
