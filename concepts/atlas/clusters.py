@@ -105,7 +105,8 @@ class _Judge:
     def filter_and_label(self, fit: Partition) -> pa.Table:
         members = self._members(fit)
         ratings = self._ratings(fit, members)
-        kept = (ratings >= [getattr(self.settings.coherence, name) for name in STRATA]).all(1)
+        least = [getattr(self.settings.coherence, name) for name in STRATA]
+        kept = np.asarray((ratings >= least).all(1))
         if not kept.any():
             medians = np.median(np.nan_to_num(ratings), axis=0)
             found = ", ".join(f"{n} {m:.2f}" for n, m in zip(STRATA, medians, strict=True))

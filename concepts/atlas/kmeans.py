@@ -75,7 +75,7 @@ def centroids_of(x: Floats, k: int, iterations: int, seed: int) -> Floats:
 
 def nearest(x: Floats, among: Floats, count: int) -> tuple[Floats, Ids]:
     """The cosines and row numbers of each vector's nearest, by exact search."""
-    index = faiss.IndexFlatIP(x.shape[1])
+    index: faiss.Index = faiss.IndexFlatIP(x.shape[1])
     if faiss.get_num_gpus():
         index = faiss.index_cpu_to_all_gpus(index)
     index.add(among)

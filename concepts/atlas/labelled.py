@@ -26,7 +26,7 @@ def label_chunks(
 
     Documents are sampled and held out whole. Of a large sample, less than the share is held out.
     """
-    total = sum(shard.count for shard in shards)
+    total = sum(shard.rows for shard in shards)
     share = min(1, settings.chunks / total)
     held_out = min(settings.held_out, _MOST_HELD_OUT / (share * total))
 

@@ -46,7 +46,7 @@ class Tagged(NamedTuple):
     domain: str
     chunks: str
     tags: str
-    count: int
+    rows: int
 
 
 class _Cutting(NamedTuple):
@@ -86,7 +86,7 @@ def tag_corpus(
     for file, each in files.items():
         tags = step_file("tags", file, model.identity, asdict(asking[each.domain]("")))
         shards.append(Tagged(each.domain, file, tags, work.rows(file)))
-    if not any(shard.count for shard in shards):
+    if not any(shard.rows for shard in shards):
         raise UserError("domains: the documents hold no text that could be cut into chunks.")
     stored = work.stored(shard.tags for shard in shards)
     for name in texts:
@@ -153,7 +153,7 @@ def _waves(shards: Sequence[Tagged]) -> Iterator[list[Tagged]]:
     """Finished shards count too, so that a resumed run finds its answers under the same topics."""
     wave: list[Tagged] = []
     for shard in shards:
-        if wave and sum(each.count for each in wave) + shard.count > questions.WAVE:
+        if wave and sum(each.rows for each in wave) + shard.rows > questions.WAVE:
             yield wave
             wave = []
         wave.append(shard)
@@ -182,7 +182,7 @@ def _tag(
     names = [field.name for field in question_for("").fields if isinstance(field, Texts)]
     rows = (_row(answer, names) for answer in answers)
     for shard in shards:
-        table = pa.Table.from_pylist(list(islice(rows, shard.count)), TAGS)
+        table = pa.Table.from_pylist(list(islice(rows, shard.rows)), TAGS)
         folder.write_parquet(shard.tags, table, once=True)
 
 
