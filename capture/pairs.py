@@ -85,7 +85,7 @@ class PairCapture:
             for row, (each, spans) in carved.items()
             for start, length in zip(*spans, strict=True)
         ]
-        tensors = {
+        tensors: dict[str, NDArray[Any]] = {
             "activations": self._residuals(list(carved.values())),
             "layers": np.array(pairing.layers, np.int32),
             "span_ids": np.concatenate([[], *(ids for *_, ids in pairs)]).astype(np.int32),

@@ -72,7 +72,7 @@ class _Runner:
         config, names = self.config, ("layers", "width", "layout", "precision")
         pairing = Pairing(
             self.model,
-            *(calibration[name] for name in names),
+            **{name: calibration[name] for name in names},
             batch_tokens=config.batch_tokens or _BATCH_TOKENS[calibration["device"]],
             max_span=config.max_span,
             seed=config.seed,

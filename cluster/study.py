@@ -92,7 +92,7 @@ class _Runner:
 
     def _marker(self, name: str) -> Marker:
         by_token = self.records.token_pass(name)
-        folder = f"{WINDOWS}/{fingerprint(by_token.records_folder(*by_token.dictionaries))}"
+        folder = f"{WINDOWS}/{fingerprint(by_token.records_folder(by_token.dictionaries[0]))}"
         return Marker(folder, lambda jobs: self.stages.mark(by_token, jobs))
 
     def _calibrate(self) -> None:

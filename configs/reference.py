@@ -61,7 +61,7 @@ def _takes(schema: Schema) -> str:
     if any(_links(schema)):
         return f"by name: {_takes(schema['additionalProperties'])}"
     bounds = [f"{sign} {schema[key]:,}" for key, sign in _BOUNDS.items() if key in schema]
-    return " ".join([_WORDS.get(schema["type"], schema["type"]), ", ".join(bounds)]).strip()
+    return " ".join([_WORDS.get(schema["type"], str(schema["type"])), ", ".join(bounds)]).strip()
 
 
 def _default(schema: Schema) -> str:

@@ -23,7 +23,7 @@ from chiscope.report.blocks import (
 )
 from chiscope.report.charts import Axis, Bars, Chart, Concepts, Line, Points, Rule
 from chiscope.report.interactive import plotly_frames
-from chiscope.report.page import _render
+from chiscope.report.page import render
 from chiscope.report.payload import Payload
 from chiscope.report.text import visible
 
@@ -84,7 +84,7 @@ def write_page(atlas: StoredAtlas) -> None:
         Beside([_tagging(atlas), _sweep(atlas)]),
         *_coherence(atlas),
     ]
-    page = _render(
+    page = render(
         "atlas.html",
         headline=_headline(atlas),
         model=library["labelled_by"][0].as_py(),

@@ -56,14 +56,12 @@ def write_report(run: Run, settings: Report | None = None) -> str:
         if settings.examples:
             data["details"]["examples"] = payload.json(examples_of(results))
         parts = {"results": results, "labels": labels, "sections": sections, "data": data}
-        views.append(_render("view.html", **parts, frames=partial(plotly_frames, payload=payload)))
+        views.append(render("view.html", **parts, frames=partial(plotly_frames, payload=payload)))
         subfolder = f"/{file_name(name)}" if len(run.dictionaries) > 1 else ""
         figures |= _by_file(sections, FIGURES + subfolder)
     _write_figures(run.folder, figures if settings.figures else {})
     # The page comes last, since a run that finds it takes the report to be done.
-    page = _render(
-        "page.html", views=views, pieces=payload.pieces, reference=run.manifest.reference
-    )
+    page = render("page.html", views=views, pieces=payload.pieces, reference=run.manifest.reference)
     run.folder.write(REPORT, page.encode())
     return run.folder.url(REPORT)
 
@@ -121,7 +119,7 @@ def _write_figures(folder: Folder, figures: dict[str, Figure]) -> None:
     folder.write_json(index, {"files": written})
 
 
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 

@@ -163,7 +163,7 @@ def _room(like: Tensor, rows: int, width: int) -> Tensor:
 
 def _cache(states: _States) -> Any:
     """Every layer keeps all positions, also a sliding one: its window is in the mask."""
-    cache = DynamicCache()
+    cache: Any = DynamicCache()
     for index, (keys, values) in enumerate(states):
         cache.update(keys[:, :, :0], values[:, :, :0], index)  # makes the layer, and copies nothing
         cache.layers[index].keys, cache.layers[index].values = keys, values

@@ -59,7 +59,7 @@ class SeedChooser:
         wave, shares, stored = self.wave, self.spec.shares, self.wave.stored_seeds(folder)
         chosen = islice(self._rendered(self._seeds(documents)), self.spec.documents)
         hashes: list[int] = []
-        splits = Counter(dict.fromkeys(SPLITS, 0))
+        splits = Counter[str](dict.fromkeys(SPLITS, 0))
         while seeds := list(
             islice(chosen, len(stored.next(wave.stream, len(hashes), shard_size())))
         ):

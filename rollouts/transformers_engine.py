@@ -104,7 +104,7 @@ class TransformersEngine:
             tokens, logprobs = _next(rows.logits, torch.tensor(temperatures[running]), uniform)
             going = []
             for row, token, logprob in zip(
-                running, tokens.tolist(), logprobs.tolist(), strict=True
+                running.tolist(), tokens.tolist(), logprobs.tolist(), strict=True
             ):
                 completions[row].ids.append(token)
                 completions[row].logprobs.append(logprob)

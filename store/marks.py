@@ -43,7 +43,7 @@ def write_marks(folder: Folder, job: MarkJob, activations: NDArray[np.float32]) 
 def read_marks(
     folder: Folder, files: Iterable[str], wanted: Collection[Window]
 ) -> dict[Window, NDArray[np.float32]]:
-    found = {}
+    found: dict[Window, NDArray[np.float32]] = {}
     for table in map(folder.read_parquet, sorted(files)):
         *keys, values = table.columns
         windows = zip(*(column.to_pylist() for column in keys), strict=True)

@@ -45,7 +45,7 @@ def rollout_bytes(
     logprobs: Sequence[Sequence[float]],
     meta: Mapping[str, Any],
 ) -> bytes:
-    tensors = {
+    tensors: dict[str, NDArray[Any]] = {
         "ids": np.concatenate([[], *(each.ids for each in conversations)]).astype(np.int32),
         "offsets": np.cumsum([0, *(len(each.ids) for each in conversations)], dtype=np.int64),
         "prompt_len": np.array([each.prompt_len for each in conversations], np.int32),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -83,7 +83,7 @@ class StoredSet:
 
 
 def read_rows(
-    folder: Folder, records: str, rows: NDArray[np.int64], columns: list[str]
+    folder: Folder, records: str, rows: NDArray[Any], columns: list[str]
 ) -> Iterator[pa.Table]:
     """Some rows of a records file, given in ascending order, a row group at a time.
 

@@ -49,7 +49,7 @@ def draw(selection: Selection, workers: Workers) -> Drawn:
 def _samples(selection: Selection, workers: Workers) -> Iterator[tuple[str, Sample]]:
     results, settings = selection.results, selection.settings
     wanted = defaultdict(set)
-    for concept, name, *_ in (*selection.names, *map(quiz_key, selection.quizzes)):
+    for concept, name in (*selection.names, *(quiz_key(q)[:2] for q in selection.quizzes)):
         wanted[name].add(concept)
     quiz = 2 * max(settings.quiz_windows, settings.check_windows)
     sizes = quiz, max(_STRATA * settings.windows, settings.windows + quiz)

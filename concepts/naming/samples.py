@@ -44,7 +44,7 @@ class Sample(NamedTuple):
         return self.order & np.uint64((1 << _TEXT_BITS) - 1)
 
     def take(self, entries: Ints | slice) -> "Sample":
-        return Sample(*(column[entries] for column in self))
+        return Sample._make(column[entries] for column in self)
 
     def of(self, concept: int, fires: bool) -> "Sample":
         bounds = np.array([0, 1], np.uint64) + np.uint64(2 * concept + fires) << _TEXT_BITS
