@@ -25,7 +25,13 @@ from chiscope.configs.version import VERSION
 from chiscope.store import Run
 from chiscope.store.hashing import fingerprint
 from chiscope.store.marks import Marker
-from chiscope.store.results import is_published, joined, publish_names, published_names
+from chiscope.store.results import (
+    is_published,
+    joined,
+    publish_names,
+    published_names,
+    withdraw_names,
+)
 from chiscope.store.tables import Results
 
 _NO_EFFECT = {"budget", "concurrency", "requests_per_minute", "tokens_per_minute", "timeout"}
@@ -78,6 +84,7 @@ class Namer:
         version = f"names-{fingerprint(VERSION, settings, models)}"
         if published_names(folder) == version:
             return
+        withdraw_names(folder)  # or, if this fails, they would pass for these settings'
         tables = {name: self._name(Results(run, name), marker_of(name)) for name in dictionaries}
         if self._stopped:
             version += f"-after-{spent(folder).requests}"

@@ -23,7 +23,6 @@ from chiscope.configs.report import Report
 from chiscope.report.labels import best_names
 from chiscope.report.page import write_report
 from chiscope.store import Run
-from chiscope.store.results import withdraw_names
 from chiscope.store.tables import Results
 from tests.endpoints import Server
 from tests.naming import planted
@@ -210,7 +209,8 @@ def test_a_rerun_and_a_wider_choice_pay_only_for_what_is_new(run):
             result = planted.name(run, server.url, encoder, **ONLY_IDS, concepts=concepts)
     assert (set(server.asked.values()), len(server.asked), encoder.windows) == ({1}, 42, 80)
     assert result.folder.read_parquet("tables/names.parquet") == result.table("names")
-    withdraw_names(run.folder)
+    with Server(oracle, lambda *_: 404) as server, pytest.raises(UserError, match="404"):
+        planted.name(run, server.url, encoder, **ONLY_IDS, concepts=[10], model="another")
     assert "names" not in Run(run.folder.url()).tables
     assert not run.folder.exists("tables/names.parquet")
 
