@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from chiscope.cli.arguments import OutputUrl
 from chiscope.cli.console import console
 from chiscope.configs.errors import UserError, suggestion
 
@@ -12,7 +13,7 @@ _ENOUGH = 2000
 
 
 def show(
-    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A study's `output`.")],
+    output: OutputUrl,
     concept: Annotated[int, typer.Argument(metavar="CONCEPT", help="A concept's id.")],
     sets: Annotated[
         list[str] | None, typer.Option("--set", help="Only this set. It may be repeated.")

@@ -71,7 +71,11 @@ def _print_moved(run: Run, dictionary: str) -> None:
                 r,
                 visible(names.get(row["concept"], "")) or " ".join(label[:_TOKENS]),
             )
-        console.print(f"\n{name} against {reference}: moved most, r = ln(χ / χ reference)")
+        (row,) = _rows(run, "summary", dictionary=[dictionary], set=[name], view=["all"])
+        console.print(
+            f"\n{name} against {reference}: r = ln(χ / χ reference), for the concepts furthest "
+            f"from the median r of {row['median_r']:+.2f}"
+        )
         console.print(table, soft_wrap=False)
 
 
@@ -96,6 +100,8 @@ def _print_omissions(run: Run, dictionary: str) -> None:
     for name, (first, *others) in statistics.items():
         more = f" ({len(others)} more)" if others else ""
         console.print(f"  {name}, {first['statistic']}: {first['reason']}{more}")
+    if any(row["reason"].startswith("It needs") for own in statistics.values() for row in own):
+        console.print("  Raise `documents` or `held_out`, or lower `analysis.min_documents`.")
 
 
 def _interval(value: float | None, low: float | None, high: float | None) -> str:

@@ -44,6 +44,11 @@ class Asker:
         if failures := Counter(answer.failure for answer in answers if answer.failure):
             counts = ", ".join(f"{n:,} {why.replace('_', ' ')}" for why, n in failures.items())
             reason = f" {self._backend.rejection}" if "rejected" in failures else ""
+            failed = (q.key for q, answer in zip(questions, answers, strict=True) if answer.failure)
+            if said := [
+                each.reply for key in failed for each in topic.attempts.get(key, ()) if each.reply
+            ]:
+                reason += f" One was {said[0][:160]!r}. If many fail, the model may be too small."
             progress.note(f"{name}: of {len(questions):,} answers, {counts}.{reason}")
         return answers
 

@@ -40,13 +40,14 @@ def run_atlas(settings: Atlas, progress: Progress | None = None) -> StoredAtlas:
     from chiscope.concepts.atlas.build import Inputs, build_atlas
     from chiscope.concepts.atlas.chunks import load_tokenizer
 
-    job = Job(settings.output, settings.cluster, progress, _ENTRIES)
+    job = Job(settings.output, settings.cluster, progress, _ENTRIES, "atlas")
     inputs, tagger = Inputs.of(settings), settings.language_model
     askers = (
         Asker(job, each, settings.budget) for each in (tagger, settings.validation.judge or tagger)
     )
     model, judge = (Model(each.settings.model, each.identity, each) for each in askers)
     corpora = {name: domain.corpus() for name, domain in settings.domains.items()}
+    job.find(corpora)
     tokenizer = partial(load_tokenizer, inputs.tokenizer)
 
     def build() -> StoredAtlas:
@@ -66,7 +67,8 @@ def run_annotation(settings: Annotation, progress: Progress | None = None) -> di
         find_annotator(settings.atlas),
         (f"{annotations.ANNOTATIONS}/", annotations.INDEX),
     )
-    job = Job(settings.output, settings.cluster, progress, entries)
+    job = Job(settings.output, settings.cluster, progress, entries, "annotate")
+    job.find(settings.corpora())
 
     def annotate() -> dict[str, int]:
         work, corpora = OnRay(job), settings.corpora()

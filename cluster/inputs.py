@@ -17,7 +17,8 @@ from chiscope.configs.study import Study
 from chiscope.rollouts.settings import Imported, Steering, imported
 from chiscope.store.checkpoints import ModelRef, SaeRef, find_model, find_sae
 from chiscope.store.corpus.sets import CorpusDraw
-from chiscope.store.output import ENTRIES, output_folder
+from chiscope.store.folder import Folder
+from chiscope.store.output import ENTRIES, STUDY, command_of, output_folder
 
 _MAX_TOKENS = 1024
 _STORED_CHARACTERS = 1 << 16
@@ -27,6 +28,9 @@ _CHARACTERS_PER_TOKEN = 32
 class Inputs:
     def __init__(self, study: Study) -> None:
         self.folder = output_folder(study.output)
+        for url in study.reuse:
+            if command_of(Folder(url)) != STUDY:
+                raise UserError(f"reuse: {Folder(url).url()} holds no run of a study.")
         characters = max(_STORED_CHARACTERS, _CHARACTERS_PER_TOKEN * (study.max_tokens or 0))
         outputs = tuple(f"{self.folder.root}/{name}" for name in ENTRIES)
         self.corpora: dict[str, CorpusDraw] = {}
@@ -99,7 +103,7 @@ class Inputs:
         if not naming.sae and not has_ids:
             return self._saes
         name, sae = self._chosen("naming.sae", naming.sae)
-        _check_ids("naming.concepts", [] if naming.concepts == "all" else naming.concepts, sae)
+        sae.check_ids("naming.concepts", [] if naming.concepts == "all" else naming.concepts)
         return {name: sae}
 
     def _steering(self, name: str, edits: list[Edit]) -> Steering:
@@ -110,7 +114,7 @@ class Inputs:
             is_other = edit.sae and ("/" in edit.sae or ":" in edit.sae)
             key = f"sets.{name}.steer"
             sae = find_sae(str(edit.sae)) if is_other else self._chosen(f"{key}.sae", edit.sae)[1]
-            _check_ids(key, [edit.concept], sae)
+            sae.check_ids(key, [edit.concept])
             by_sae[sae].append(edit)
         return Steering(list(by_sae.items()), self._study.sink_ratio, self._study.check_fit)
 
@@ -121,11 +125,6 @@ class Inputs:
                 return name, sae
         problem = f"there is no SAE {given!r}" if given else "say whose concepts these are"
         raise UserError(f"{key}: {problem}. {suggestion(given or '', self._saes)}")
-
-
-def _check_ids(key: str, concepts: list[int], sae: SaeRef) -> None:
-    if (width := sae.width) and (highest := max(concepts, default=0)) >= width:
-        raise UserError(f"{key}: there is no concept {highest}. Ids run from 0 to {width - 1}.")
 
 
 def _check_continues(study: Study, name: str, other: str) -> None:

@@ -14,7 +14,7 @@ from chiscope.cluster.session import ray_session
 from chiscope.configs.cluster import Cluster
 from chiscope.configs.sets import CorpusSet, MixSet
 from chiscope.store.corpus.sets import CorpusDraw
-from chiscope.store.output import ENTRIES, Output, output_folder
+from chiscope.store.output import ENTRIES, STUDY, Output, output_folder
 
 if TYPE_CHECKING:
     from chiscope.cluster.compute import Compute
@@ -29,16 +29,17 @@ class Job:
         settings: Cluster,
         progress: Progress | None = None,
         entries: Sequence[str] = (),
+        command: str = STUDY,
         set_of: Callable[[str], str | None] = lambda message: None,
     ) -> None:
         """`entries` are the files and folders that it writes beside those of a study."""
-        self.folder, self.settings = output_folder(output), settings
-        self.entries = (*ENTRIES, *entries)
+        self.folder, self.settings = output_folder(output, command), settings
+        self.entries, self.command = (*ENTRIES, *entries), command
         self.progress = Journal(self.folder, progress or Progress(), set_of)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        self.output = Output.claim(self.folder, self.entries)
+        self.output = Output.claim(self.folder, self.entries, self.command)
         self._stack.enter_context(self.progress.running())
         return self
 
@@ -54,6 +55,16 @@ class Job:
         self._stack.callback(compute.pool.release)
         return compute
 
+    def find(
+        self, specs: Mapping[str, CorpusSet | MixSet], seed: int = 0, characters: int = 1 << 16
+    ) -> dict[str, CorpusDraw]:
+        """Lists each corpus and reads its first rows, so a mistake shows before any writing."""
+        own = tuple(f"{self.folder.root}/{name}" for name in self.entries)
+        draws = {n: CorpusDraw(n, spec, characters, seed, own) for n, spec in specs.items()}
+        for draw in draws.values():
+            draw.peek()
+        return draws
+
     def read(
         self,
         specs: Mapping[str, CorpusSet | MixSet],
@@ -66,13 +77,10 @@ class Job:
 
         The tokenizer is loaded only to weigh a mix by tokens.
         """
-        own = tuple(f"{self.folder.root}/{name}" for name in self.entries)
-        draws = {n: CorpusDraw(n, spec, characters, seed, own) for n, spec in specs.items()}
+        draws = self.find(specs, seed, characters)
         size = self.settings.shard_documents or shard_size
         corpora = Corpora(self.folder, draws, lambda: size, cache(tokenizer))
         corpora.refresh()
-        for draw in draws.values():
-            draw.peek()
         while corpora.unsurveyed():
             self.compute.survey(corpora)
             corpora.refresh()

@@ -42,7 +42,9 @@ Manifest = dict[str, Any]
 def run_pairs(config: PairsConfig, progress: Progress | None = None) -> Pairs:
     """Captures, fits and cuts what is not stored yet."""
     makes_rollouts = isinstance(config.rollouts, Generation)
-    job = Job(config.output, config.cluster, progress, ENTRIES + waves.ENTRIES * makes_rollouts)
+    job = Job(
+        config.output, config.cluster, progress, ENTRIES + waves.ENTRIES * makes_rollouts, "pairs"
+    )
     runner = _Runner(config, job)
     with job:
         job.folder.write_json(MANIFEST, runner.run())

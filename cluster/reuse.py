@@ -9,11 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from chiscope.cluster.plan import MADE, Plan
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.records import Records
-from chiscope.configs.errors import UserError
 from chiscope.store.corpus.streams import SURVEYS
 from chiscope.store.folder import Folder
 from chiscope.store.folds import folds_file, peaks_file
-from chiscope.store.output import MARKER
 from chiscope.store.shards import Shard
 from chiscope.store.texts import TEXTS
 
@@ -23,8 +21,6 @@ class Lender:
 
     def __init__(self, url: str, plan: Plan, progress: Progress) -> None:
         self.folder, self.plan, self.progress = Folder(url), plan, progress
-        if not self.folder.exists(MARKER):
-            raise UserError(f"reuse: {self.folder.url()} holds no run.")
         kinds = (*MADE, SURVEYS, TEXTS, "calibrations", "dictionaries")
         self.stored = {name for each in kinds for name in self.folder.names(each)}
 

@@ -34,7 +34,7 @@ _CHARACTERS, _CHARACTERS_PER_TOKEN = 1 << 16, 32
 
 def run_rollouts(config: RolloutsConfig, progress: Progress | None = None) -> dict[str, Any]:
     """Samples what is not stored yet, and returns the manifest."""
-    job = Job(config.output, config.cluster, progress, ENTRIES)
+    job = Job(config.output, config.cluster, progress, ENTRIES, "rollouts")
     runner = WaveRunner(config, job)
     with job:
         return runner.run()
@@ -59,6 +59,8 @@ class WaveRunner:
     def __init__(self, spec: Generation, job: Job) -> None:
         """Finds all that the settings name, and writes nothing."""
         self.spec, self.job, self.folder = spec, job, job.folder
+        if spec.prompts:
+            job.find({PROMPTS: spec.prompt_corpus(spec.documents)})
         self.wave, self.ledger = Wave.of(spec, job.folder, job.entries)
 
     def run(self) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class Try:
 def run_steering(settings: Steering, progress: Progress | None = None) -> Steered:
     """Runs the trials that are not stored yet, and writes the tables and figures."""
     plan = SteeringPlan.of(settings)
-    with Job(settings.output, settings.cluster, progress, [f"{STEERING}/"]) as job:
+    with Job(settings.output, settings.cluster, progress, [f"{STEERING}/"], "steer") as job:
         if note := note_on(plan.pairs):
             job.progress.note(note)
         return repairing(job, lambda: _run(job, plan, settings), STEERING)

@@ -55,7 +55,9 @@ def train_saes(settings: Training, progress: Progress | None = None) -> dict[str
             raise UserError(f"saes: the name {name!r} is taken by a part of the output folder.")
     models = {name: find_model(str(recipe.model)) for name, recipe in recipes.items()}
     entries = (*_OWN, *(f"{name}/" for name in recipes))
-    with Job(settings.output, settings.cluster, progress, entries) as job:
+    job = Job(settings.output, settings.cluster, progress, entries, "train-sae")
+    job.find({"corpus": settings.corpus})
+    with job:
         for name in recipes:
             check_place(job.folder, name)
         tokenizer = partial(_tokenizer, next(iter(models.values())))

@@ -3,16 +3,22 @@
 import re
 import reprlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
+from chiscope.configs.atlas import Annotation, Atlas
 from chiscope.configs.bundled import configs_of
 from chiscope.configs.errors import UserError, first_line
+from chiscope.configs.pairs import PairsConfig
+from chiscope.configs.rollouts import RolloutsConfig
 from chiscope.configs.section import Section
+from chiscope.configs.steering import Steering
 from chiscope.configs.study import Study
+from chiscope.configs.training import Training
 
 Settings = TypeVar("Settings", bound=Section)
 
@@ -20,6 +26,15 @@ MAX_BYTES = 4 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 _SHOWN_PROBLEMS = 10
+_COMMANDS: dict[str, type[Section]] = {
+    "run": Study,
+    "rollouts": RolloutsConfig,
+    "pairs": PairsConfig,
+    "train-sae": Training,
+    "steer": Steering,
+    "atlas": Atlas,
+    "annotate": Annotation,
+}
 _IN_PUNCTUATION = ("while scanning an alias", "while scanning a double-quoted scalar")
 
 
@@ -110,8 +125,21 @@ def load(kind: type[Settings], command: str, name: str, overrides: Sequence[str]
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
+        if other := _command_that_takes(settings):
+            raise UserError(
+                f"{name} is for `chiscope {other}`, not `chiscope {command}`."
+            ) from None
         problems = error.errors()[:_SHOWN_PROBLEMS]
         raise UserError("\n".join(f"{name}: {_describe(each)}" for each in problems)) from None
+
+
+def _command_that_takes(settings: dict[str, Any]) -> str | None:
+    for command, kind in _COMMANDS.items():
+        if settings.keys() <= kind.model_fields.keys():
+            with suppress(ValidationError):
+                kind.model_validate(settings)
+                return command
+    return None
 
 
 def _parse(source: str | bytes, place: str) -> Any:
@@ -153,6 +181,8 @@ def _describe(problem: Any) -> str:
     if problem["type"] == "missing":
         return f"{place} is required."
     message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "model_type":  # pydantic's own words name a class
+        message = "Input should be a mapping of keys"
     if message.startswith("Input should"):
         message = f"{message.removeprefix('Input ')}, not {reprlib.repr(problem['input'])}"
     return (f"{place}: {message}" if place else message) + ("" if message[-1] in ".?" else ".")

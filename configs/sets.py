@@ -119,7 +119,7 @@ class MixSet(Reading, Shown, Huge):
         }
 
 
-def _as_corpus(given: Any) -> Any:
+def as_corpus(given: Any) -> Any:
     return {"files": given} if isinstance(given, str | list) else given
 
 
@@ -132,7 +132,7 @@ class Writing(Section):
     """How many rollouts are drawn."""
     mode: Literal["unprompted", "chat", "continuation"] = "unprompted"
     """What a rollout follows: one token, a user's turn, or the start of a document."""
-    prompts: Annotated[Corpus | None, BeforeValidator(_as_corpus)] = None
+    prompts: Annotated[Corpus | None, BeforeValidator(as_corpus)] = None
     """The conversations or the documents: their files, or a corpus."""
     prefix_tokens: Length = 256
     """How much of a document is continued. One that has no more is skipped."""

@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Discriminator,
     Field,
     NonNegativeFloat,
@@ -16,7 +17,7 @@ from pydantic import (
 
 from chiscope.configs.cluster import Cluster
 from chiscope.configs.section import Section
-from chiscope.configs.sets import CorpusSet, MixSet
+from chiscope.configs.sets import CorpusSet, MixSet, as_corpus
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 _WARMUP_STEPS = 1000
@@ -113,7 +114,7 @@ class Training(Recipe):
 
     output: Annotated[str, Field(min_length=1)]
     """A path or any fsspec URL. Each SAE becomes a folder in it."""
-    corpus: AnyCorpus
+    corpus: Annotated[AnyCorpus, BeforeValidator(as_corpus)]
     """Files or a mix, as in a study's sets."""
     max_tokens: Annotated[int, Field(ge=2, le=131_072)] = 131_072
     """Where documents are cut."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,12 @@ class SaeRef:
         """The name without the hook."""
         return self.name.removesuffix(f"#{self.hook}") if self.hook else self.name
 
+    def check_ids(self, key: str, concepts: Sequence[int]) -> None:
+        if self.width and (highest := max(concepts, default=0)) >= self.width:
+            raise UserError(
+                f"{key}: there is no concept {highest}. Ids run from 0 to {self.width - 1}."
+            )
+
     def local_folder(self) -> Path | None:
         """A bundled SAE is looked up in each worker's own copy of chiscope."""
         return bundled.SAES.get(self.source) or (
@@ -75,6 +82,8 @@ def find_model(name: str) -> ModelRef:
     try:
         config = hf_hub_download(repository, "config.json", revision=revision or None)
     except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
+        if "/" in name and Path(name).parent.is_dir():
+            raise UserError(f"{name}: no such model folder.") from None
         raise UserError(
             f"{name} is neither a folder nor a model that can be fetched from Hugging Face "
             f"({first_line(error)}). Check the name, and for a gated model, HF_TOKEN."
@@ -118,7 +127,9 @@ def _folder(name: str) -> str | None:
 
 def _read_sae_config(folder: str) -> dict[str, Any]:
     for file in sorted({"cfg.json", "sae_weights.safetensors"} - checkpoint_files(folder).keys()):
-        raise UserError(f"sae: {folder} is no SAELens folder: it has no {file}.")
+        inner = sorted(path.parent for path in Path(folder).glob("*/cfg.json"))
+        hint = f" Did you mean {inner[0]}?" if inner else ""
+        raise UserError(f"sae: {folder} is no SAELens folder: it has no {file}.{hint}")
     try:
         return dict(json.loads(Folder(folder).read("cfg.json")))
     except ValueError as error:

@@ -10,7 +10,7 @@ from typing import Self
 from chiscope.configs.errors import UserError
 from chiscope.store.folder import Folder
 
-MARKER = "chiscope.json"
+MARKER, STUDY = "chiscope.json", "run"
 ENTRIES = (
     *(MARKER, "run.json", "plan.json", "status.json", "report.html"),
     *("calibrations/", "dictionaries/", "surveys/", "texts/", "records/", "nll/"),
@@ -20,8 +20,18 @@ ENTRIES = (
 """All that a study writes into an `output`."""
 
 
-def output_folder(url: str) -> Folder:
+def command_of(folder: Folder) -> str | None:
+    """The command whose output a folder is."""
+    return folder.read_json(MARKER).get("command", STUDY) if folder.exists(MARKER) else None
+
+
+def output_folder(url: str, command: str = STUDY) -> Folder:
+    """A folder has one journal and one status, so it serves one command."""
     folder = Folder(url)
+    if (other := command_of(folder)) not in (None, command):
+        raise UserError(
+            f"output: {folder.url()} is an output of `chiscope {other}`. Choose another."
+        )
     is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     if is_job and folder.is_local and "working_dir_files" in folder.root:
         raise UserError(
@@ -39,7 +49,7 @@ class Output:
     id: str
 
     @classmethod
-    def claim(cls, folder: Folder, entries: Sequence[str] = ENTRIES) -> Self:
+    def claim(cls, folder: Folder, entries: Sequence[str] = ENTRIES, command: str = STUDY) -> Self:
         """Marks the folder as a run's, unless that would later overwrite someone's files."""
         if not folder.exists(MARKER):
             taken = [name for name in entries if folder.exists(name.rstrip("/"))]
@@ -48,7 +58,7 @@ class Output:
                     f"{folder.url(taken[0])} exists, and is not chiscope's. "
                     "Choose another `output`."
                 )
-            folder.write_json(MARKER, {"id": uuid.uuid4().hex}, once=True)
+            folder.write_json(MARKER, {"id": uuid.uuid4().hex, "command": command}, once=True)
         return cls(folder, folder.read_json(MARKER)["id"])
 
     def open(self) -> Folder:

@@ -14,6 +14,7 @@ from chiscope.configs.errors import UserError, suggestion
 from chiscope.store.dictionaries import StoredDictionary
 from chiscope.store.folder import Folder
 from chiscope.store.folds import peaks_file
+from chiscope.store.output import STUDY, command_of
 from chiscope.store.records import MEAN_COLUMNS, firings_of
 from chiscope.store.results import POINTER, read_manifest
 from chiscope.store.sets import Part
@@ -28,7 +29,9 @@ class Run:
     def __init__(self, output: str | os.PathLike[str]) -> None:
         self.folder = Folder(output)
         if not self.folder.exists(POINTER):
-            raise UserError(f"{self.folder.url()} holds no finished run.")
+            other = command_of(self.folder) or STUDY
+            what = "no finished run" if other == STUDY else f"no study: `chiscope {other}` made it"
+            raise UserError(f"{self.folder.url()} holds {what}.")
         pointer = self.folder.read_json(POINTER)
         self.manifest = read_manifest(self.folder, pointer["version"])
         results = f"results/{pointer['version']}"

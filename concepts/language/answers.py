@@ -14,10 +14,10 @@ from chiscope.store.folder import Folder
 
 ANSWERS = "answers"
 
-_LOOSE_FILES = 256
+_LOOSE_FILES, _REPLY_CHARACTERS = 256, 500
 _SCHEMA = pa.schema(
     {"id": pa.binary(16), "question": pa.uint64(), "values": pa.string(), "failure": pa.string()}
-    | {"tokens": pa.int64()}
+    | {"tokens": pa.int64(), "reply": pa.string()}
 )
 
 
@@ -33,6 +33,8 @@ class Attempt(NamedTuple):
     answer: Answer
     """With neither values nor a failure, the request timed out, and may have been charged."""
     tokens: int = 0
+    reply: str = ""
+    """The model's own words. Their start is stored if they were of no use."""
 
 
 class Cost(NamedTuple):
@@ -74,8 +76,15 @@ class Topic:
 
     def add(self, attempts: Sequence[Attempt]) -> None:
         rows = [
-            (uuid.uuid4().bytes, key, values and orjson.dumps(values).decode(), failure, tokens)
-            for key, (values, failure), tokens in attempts
+            (
+                uuid.uuid4().bytes,
+                key,
+                values and orjson.dumps(values).decode(),
+                failure,
+                tokens,
+                reply[:_REPLY_CHARACTERS] if failure else "",
+            )
+            for key, (values, failure), tokens, reply in attempts
         ]
         if rows:
             table = pa.table(list(map(list, zip(*rows, strict=True))), schema=_SCHEMA)
@@ -101,7 +110,9 @@ class Topic:
         for row in table.to_pylist():
             self._ids.add(row["id"])
             answer = Answer(row["values"] and orjson.loads(row["values"]), row["failure"])
-            self.attempts[row["question"]].append(Attempt(row["question"], answer, row["tokens"]))
+            self.attempts[row["question"]].append(
+                Attempt(row["question"], answer, row["tokens"], row["reply"])
+            )
         if len(table) < _LOOSE_FILES:
             self._loose[file] = table.replace_schema_metadata()
 

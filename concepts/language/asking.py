@@ -54,7 +54,7 @@ def ask(
 
     def store(arrived: list[Attempt]) -> None:
         topic.add([each for each in arrived if each.answer.failure != "rejected"])
-        for key, (values, failure), _ in arrived:
+        for key, (values, failure), *_ in arrived:
             tried[key] += bool(failure)
             if failure == "rejected":
                 rejected.add(key)

@@ -89,7 +89,7 @@ class Endpoint:
                 text, failure, tokens = self.api(question, room)
                 self._was_reached = True
                 answer = Answer(None, failure) if failure else answer_in(text, question)
-                attempt = Attempt(question.key, answer, tokens or usual)
+                attempt = Attempt(question.key, answer, tokens or usual, text)
                 self.pace.correct(attempt.tokens - usual)
                 return
             except self.api.sdk.APIError as error:

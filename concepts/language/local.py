@@ -52,9 +52,10 @@ class LocalModel:
         attempts = []
         for (question, _), own in zip(requests, fitting, strict=True):
             done = list(islice(completions, len(own)))
-            answer = self._answer(question, done) if own else Answer(None, "rejected")
+            texts = [self.tokenizer.decode(c.ids, skip_special_tokens=True) for c in done]
+            answer = self._answer(question, done, texts) if own else Answer(None, "rejected")
             tokens = max((len(p.ids) for p in own), default=0) + sum(len(c.ids) for c in done)
-            attempts.append(Attempt(question.key, answer, tokens))
+            attempts.append(Attempt(question.key, answer, tokens, " | ".join(texts)))
         return attempts
 
     def _prompts(self, question: Question, earlier: int) -> list[Prompt]:
@@ -74,8 +75,9 @@ class LocalModel:
             )
         ]
 
-    def _answer(self, question: Question, completions: Sequence[Completion]) -> Answer:
-        texts = [self.tokenizer.decode(c.ids, skip_special_tokens=True) for c in completions]
+    def _answer(
+        self, question: Question, completions: Sequence[Completion], texts: Sequence[str]
+    ) -> Answer:
         if not self.per_field:
             ended = completions[0].ids[-1] in self.ends
             return chat.answer_in(texts[0], question) if ended else Answer(None, "cut_off")

@@ -34,6 +34,7 @@ class SteeringPlan:
         pairs = tuple(read_pairs(settings.pairs, settings.first, settings.second))
         rest = (settings.prefix, settings.precision, settings.sink_ratio, settings.check_fit)
         sae, model = find_sae_and_model(settings.sae, settings.model)
+        sae.check_ids("concepts", settings.concepts)
         return cls(sae, model, pairs, *rest)
 
     @cached_property

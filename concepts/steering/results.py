@@ -41,7 +41,9 @@ class Design(NamedTuple):
         """A concept that fires in no pair ranks last, and is only tried if it is asked for."""
         width = len(estimates)
         if (highest := max(settings.concepts, default=0)) >= width:
-            raise UserError(f"concepts: there is no {highest}. The SAE's are 0 to {width - 1}.")
+            raise UserError(
+                f"concepts: there is no concept {highest}. Ids run from 0 to {width - 1}."
+            )
         column = "estimate" if settings.rank_by == "mean" else "magnitude"
         fires = estimates["firing_pairs"].to_numpy() > 0
         order = np.lexsort((-np.abs(estimates[column].to_numpy()), ~fires))

@@ -66,6 +66,7 @@ def test_faults_and_bad_answers_are_retried_and_nothing_is_asked_twice(tmp_path,
         assert server.asked.total() == 32
     failures = Counter(a.answer.failure for own in stored(tmp_path).attempts.values() for a in own)
     assert [failures[why] for why in ("cut_off", "refused", "malformed")] == [2, 2, 2]
+    assert "Sure!" in {a.reply for own in stored(tmp_path).attempts.values() for a in own}
     assert spent(Folder(tmp_path)).requests == 17 + 6 + 2
 
 

@@ -75,7 +75,7 @@ def test_the_design_follows_the_ranking_and_skips_silent_concepts():
     asked = design(top=1, steered=1, concepts=[5], controls=9, strengths=[0, 1])
     assert [edit.concept for edit in asked.additions][:2] == [2, 5]
     assert sorted(asked.controls) == [0, 1, 3, 4]
-    with pytest.raises(UserError, match="there is no 6"):
+    with pytest.raises(UserError, match="there is no concept 6"):
         design(concepts=6)
 
 
