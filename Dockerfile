@@ -10,7 +10,7 @@ COPY pyproject.toml constraints.txt /tmp/chiscope/
 RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --constraint /tmp/chiscope/constraints.txt \
         --requirement /tmp/chiscope/pyproject.toml --extra vllm --extra s3 --extra gcs \
-        boto3 google-api-python-client
+        --extra atlas boto3 google-api-python-client
 
 ENV RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
