@@ -73,8 +73,8 @@ def _print_moved(run: Run, dictionary: str) -> None:
             )
         (row,) = _rows(run, "summary", dictionary=[dictionary], set=[name], view=["all"])
         console.print(
-            f"\n{name} against {reference}: r = ln(χ / χ reference), for the concepts furthest "
-            f"from the median r of {row['median_r']:+.2f}"
+            f"\n{name} against {reference}: moved most from the median r of "
+            f"{row['median_r']:+.2f}, where r = ln(χ / χ reference)"
         )
         console.print(table, soft_wrap=False)
 

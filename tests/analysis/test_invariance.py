@@ -95,9 +95,9 @@ def test_copies_and_clusters_count_as_one_unit(tmp_path, draw):
 def test_a_rerun_reads_only_the_records_that_it_must(tmp_path, monkeypatch):
     read, plain = set(), passes.read_rows
 
-    def spy(folder, part, *others):
-        read.add(part.records.split("/")[1])
-        return plain(folder, part, *others)
+    def spy(folder, records, *others):
+        read.add(records.split("/")[1])
+        return plain(folder, records, *others)
 
     def sets_read(samples, **changes):
         read.clear()

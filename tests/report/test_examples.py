@@ -5,8 +5,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from typer.testing import CliRunner
 
 from chiscope.cli.show import show
-from chiscope.store import examples
 from chiscope.store.examples import strongest_examples
+from chiscope.store.windows import split_text
 from tests import synthetic
 from tests.report.runs import RAISED, SILENCED
 
@@ -66,10 +66,8 @@ def test_a_peak_inside_a_character_marks_all_of_it(place):
     tokenizer = Tokenizer(models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    windows = examples._Windows(
-        *map(np.array, ([0], [1], [0], [place], [tokenizer.encode("aéb").ids]))
-    )
-    assert examples._decoded(windows, tokenizer) == {0: [(1, "a", "é", "b")]}
+    window = np.array([tokenizer.encode("aéb").ids])
+    assert split_text(tokenizer, window, [(place, place + 1)]) == [["a", "é", "b"]]
 
 
 def run_show(*arguments):
