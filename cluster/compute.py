@@ -12,7 +12,7 @@ from chiscope.cluster.machines import Machines
 from chiscope.cluster.pool import Pool
 from chiscope.cluster.progress import Progress
 from chiscope.cluster.session import joins_a_cluster
-from chiscope.cluster.tasks import map_tasks
+from chiscope.cluster.tasks import cpu_count, map_tasks
 from chiscope.configs.cluster import Cluster
 from chiscope.configs.errors import UserError
 from chiscope.store.corpus.sampling import Piece
@@ -36,7 +36,7 @@ class Compute:
 
     def on_cpus(self, function: Callable[[Work], Result], work: Sequence[Work]) -> Iterator[Result]:
         """`function` of each piece, in any order. Idle actors make room if they must."""
-        if joins_a_cluster() or ray.available_resources().get("CPU", 0) < 1:
+        if joins_a_cluster() or cpu_count() - self.pool.cpus() < 1:
             self.pool.release()
         self.machines.require({"CPU": 1})
         return map_tasks(function, work)

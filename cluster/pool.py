@@ -57,6 +57,11 @@ class Pool:
             self._replicas.pop().end()
         self._reserved = None
 
+    def cpus(self) -> float:
+        """Those that its actors hold. Ray's own count includes tasks that have just ended."""
+        each = sum(bundle["CPU"] for bundle in _bundles(self._shape)) if self._shape else 0
+        return each * len(self._replicas)
+
     def reserve_for(self, workload: Workload) -> None:
         """The actors serve no other: vLLM gives memory back only when its process ends."""
         self._reserved = workload

@@ -31,7 +31,9 @@ def warm_actors(ray_session):
 
     def lend(reporter):
         shared.progress = reporter
-        return SimpleNamespace(map=shared.map, reserve_for=shared.reserve_for, release=lambda: None)
+        return SimpleNamespace(
+            **{n: getattr(shared, n) for n in ("map", "reserve_for", "cpus")}, release=lambda: None
+        )
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compute, "Pool", lend)
