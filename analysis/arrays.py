@@ -5,17 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from chiscope.store.hashing import digest
-
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
-
-
-def generator(seed: int, purpose: str) -> np.random.Generator:
-    """Random numbers that no other purpose's draws disturb."""
-    return np.random.default_rng(digest(seed, purpose))
 
 
 def ratio(numerator: Any, denominator: Any) -> Floats:

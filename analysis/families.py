@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from chiscope.analysis.arrays import Floats, Ints, generator, ratio
+from chiscope.analysis.arrays import Floats, Ints, ratio
+from chiscope.store.hashing import generator
 
 _DIMENSIONS = 768
 """Wider directions are projected to this many, which moves a cosine by about 0.03."""

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from chiscope.analysis.arrays import Floats, Mask, generator, mean, ratio
+from chiscope.analysis.arrays import Floats, Mask, mean, ratio
 from chiscope.analysis.shape import Shape, stand_in_for_zero
+from chiscope.store.hashing import generator
 
 MIN_GROUPS = 10
 _BLOCK = 1024

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chiscope.analysis.arrays import Floats, Ints, Mask, generator, mean, ratio
+from chiscope.analysis.arrays import Floats, Ints, Mask, mean, ratio
 from chiscope.analysis.coverage import MIDDLE, OVER, UNCLASSED, UNDER, Coverage, log_ratio
 from chiscope.analysis.shape import spearman
 from chiscope.analysis.tokens import TOKEN_TYPES
+from chiscope.store.hashing import generator
 
 STATUSES = ("too_rare", "only_set", "only_reference", "compared")
 COMPARED = 3

@@ -80,7 +80,7 @@ class _Replicas:
 
     def __init__(self, job: Job, settings: LanguageModel) -> None:
         machines, self.pool = job.compute.machines, job.compute.pool
-        gpus = job.settings.tensor_parallel if machines.use_gpus else 1
+        gpus = machines.generator_gpus
         self.workload = _Answering(settings, find_model(settings.model), gpus)
         self.shape = machines.shape(gpus)
         self.batch = _BATCH_ON_GPU if machines.use_gpus else _BATCH_ON_CPU

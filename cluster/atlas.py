@@ -47,11 +47,11 @@ def run_atlas(settings: Atlas, progress: Progress | None = None) -> StoredAtlas:
     )
     model, judge = (Model(each.settings.model, each.identity, each) for each in askers)
     corpora = {name: domain.corpus() for name, domain in settings.domains.items()}
-    job.find(corpora)
+    draws = job.find(corpora, settings.seed, settings.characters)
     tokenizer = partial(load_tokenizer, inputs.tokenizer)
 
     def build() -> StoredAtlas:
-        slices = job.read(corpora, settings.seed, tokenizer, characters=settings.characters)
+        slices = job.read(draws, tokenizer)
         atlas = build_atlas(OnRay(job), _files(slices), inputs, model, judge, settings)
         write_page(atlas)
         return atlas
@@ -68,11 +68,10 @@ def run_annotation(settings: Annotation, progress: Progress | None = None) -> di
         (f"{annotations.ANNOTATIONS}/", annotations.INDEX),
     )
     job = Job(settings.output, settings.cluster, progress, entries, "annotate")
-    job.find(settings.corpora())
+    draws = job.find(settings.corpora(), settings.seed, settings.characters)
 
     def annotate() -> dict[str, int]:
-        work, corpora = OnRay(job), settings.corpora()
-        slices = job.read(corpora, settings.seed, ref.tokenizer, characters=settings.characters)
+        work, slices = OnRay(job), job.read(draws, ref.tokenizer)
         sets = annotations.annotate_sets(work, _files(slices), ref, settings.chunk_tokens)
         return {name: sum(map(work.rows, files)) for name, files in sets.items()}
 

@@ -18,7 +18,7 @@ from chiscope.rollouts.settings import Imported, Steering, imported
 from chiscope.store.checkpoints import ModelRef, SaeRef, find_model, find_sae
 from chiscope.store.corpus.sets import CorpusDraw
 from chiscope.store.folder import Folder
-from chiscope.store.output import ENTRIES, STUDY, command_of, output_folder
+from chiscope.store.output import STUDY, command_of, output_folder, own_paths
 
 _MAX_TOKENS = 1024
 _STORED_CHARACTERS = 1 << 16
@@ -32,7 +32,7 @@ class Inputs:
             if command_of(Folder(url)) != STUDY:
                 raise UserError(f"reuse: {Folder(url).url()} holds no run of a study.")
         characters = max(_STORED_CHARACTERS, _CHARACTERS_PER_TOKEN * (study.max_tokens or 0))
-        outputs = tuple(f"{self.folder.root}/{name}" for name in ENTRIES)
+        outputs = own_paths(self.folder)
         self.corpora: dict[str, CorpusDraw] = {}
         """Of each set that is read from files, and the prompts of each that has some."""
         self.imported: dict[str, list[tuple[Imported, int]]] = {}

@@ -14,7 +14,7 @@ from chiscope.cluster.session import ray_session
 from chiscope.configs.cluster import Cluster
 from chiscope.configs.sets import CorpusSet, MixSet
 from chiscope.store.corpus.sets import CorpusDraw
-from chiscope.store.output import ENTRIES, STUDY, Output, output_folder
+from chiscope.store.output import ENTRIES, STUDY, Output, output_folder, own_paths
 
 if TYPE_CHECKING:
     from chiscope.cluster.compute import Compute
@@ -58,8 +58,11 @@ class Job:
     def find(
         self, specs: Mapping[str, CorpusSet | MixSet], seed: int = 0, characters: int = 1 << 16
     ) -> dict[str, CorpusDraw]:
-        """Lists each corpus and reads its first rows, so a mistake shows before any writing."""
-        own = tuple(f"{self.folder.root}/{name}" for name in self.entries)
+        """Lists each corpus and reads its first rows, so a mistake shows before any writing.
+
+        Documents will be cut at `characters`.
+        """
+        own = own_paths(self.folder, self.entries)
         draws = {n: CorpusDraw(n, spec, characters, seed, own) for n, spec in specs.items()}
         for draw in draws.values():
             draw.peek()
@@ -67,17 +70,11 @@ class Job:
 
     def read(
         self,
-        specs: Mapping[str, CorpusSet | MixSet],
-        seed: int,
+        draws: Mapping[str, CorpusDraw],
         tokenizer: Callable[[], Tokenizer],
         shard_size: int = 1024,
-        characters: int = 1 << 16,
     ) -> dict[str, list[Slice]]:
-        """Each corpus's text shards, stored, with documents cut at `characters`.
-
-        The tokenizer is loaded only to weigh a mix by tokens.
-        """
-        draws = self.find(specs, seed, characters)
+        """Each corpus's text shards, stored. The tokenizer is loaded only to weigh a mix."""
         size = self.settings.shard_documents or shard_size
         corpora = Corpora(self.folder, draws, lambda: size, cache(tokenizer))
         corpora.refresh()
@@ -89,4 +86,4 @@ class Job:
         if corpora.unread():
             self.compute.draw(corpora)
             corpora.refresh()
-        return {name: corpora.slices(name) for name in specs}
+        return {name: corpora.slices(name) for name in draws}

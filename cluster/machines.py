@@ -59,6 +59,11 @@ class Machines:
             return False
         return True
 
+    @property
+    def generator_gpus(self) -> int:
+        """Over how many one engine spreads its model."""
+        return self.settings.tensor_parallel if self.use_gpus else 1
+
     def shape(self, gpus: float = 1, members: int = 0) -> Shape:
         """For a replica of one actor, or of `members` that hold weights, with `gpus` each."""
         settings, actors = self.settings, max(members, 1)

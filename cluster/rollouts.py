@@ -122,7 +122,7 @@ class WaveRunner:
         characters = max(_CHARACTERS, _CHARACTERS_PER_TOKEN * spec.prefix_tokens)
         while spec.prompts:
             corpus = {PROMPTS: spec.prompt_corpus(size)}
-            read = self.job.read(corpus, spec.seed, _no_tokenizer, characters=characters)
+            read = self.job.read(self.job.find(corpus, spec.seed, characters), _no_tokenizer)
             tables = []
             for shard, stop in read[PROMPTS]:
                 start, stop = max(shard.start, taken[shard.stream]), min(shard.stop, stop)
@@ -141,7 +141,7 @@ class WaveRunner:
 
     def _generate(self, shards: list[Shard], seeds: list[Shard]) -> None:
         compute, progress, count = self.job.compute, self.job.progress, self.spec.documents
-        gpus = self.job.settings.tensor_parallel if compute.machines.use_gpus else 1
+        gpus = compute.machines.generator_gpus
         pilot = [shard for shard in seeds if shard.start < self.spec.gates.pilot]
         workload, engines = Generate(self.job.output, self.wave, pilot, gpus), set()
         sizes = {shard: min(shard.stop, count) - shard.start for shard in shards}

@@ -76,8 +76,7 @@ class Stages:
     def _generate(self, name: str, shards: Sequence[Shard]) -> None:
         rollouts = self.plan.rollouts(name)
         choice = "transformers" if rollouts.steering else self.plan.study.engine
-        spreads = self.machines.use_gpus and not rollouts.steering
-        gpus = self.settings.tensor_parallel if spreads else 1
+        gpus = 1 if rollouts.steering else self.machines.generator_gpus
         workload = Sample(self.output, rollouts, choice, gpus)
         jobs, shape = self.plan.with_prompts(name, shards), self.machines.shape(gpus)
         engines = set()

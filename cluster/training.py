@@ -56,15 +56,13 @@ def train_saes(settings: Training, progress: Progress | None = None) -> dict[str
     models = {name: find_model(str(recipe.model)) for name, recipe in recipes.items()}
     entries = (*_OWN, *(f"{name}/" for name in recipes))
     job = Job(settings.output, settings.cluster, progress, entries, "train-sae")
-    job.find({"corpus": settings.corpus})
+    characters = max(1 << 16, _CHARACTERS_PER_TOKEN * settings.max_tokens)
+    draws = job.find({"corpus": settings.corpus}, settings.seed, characters)
     with job:
         for name in recipes:
             check_place(job.folder, name)
         tokenizer = partial(_tokenizer, next(iter(models.values())))
-        characters = max(1 << 16, _CHARACTERS_PER_TOKEN * settings.max_tokens)
-        read = job.read(
-            {"corpus": settings.corpus}, settings.seed, tokenizer, characters=characters
-        )
+        read = job.read(draws, tokenizer)
         texts = tuple((each.shard, each.documents) for each in read["corpus"])
         plans = {
             name: TrainingPlan(models[name], recipe, texts, settings.max_tokens, settings.seed)

@@ -17,6 +17,7 @@ from chiscope.store.checkpoints import ModelRef, find_model
 from chiscope.store.corpus.listing import list_files
 from chiscope.store.folder import Folder
 from chiscope.store.hashing import fingerprint
+from chiscope.store.output import own_paths
 from chiscope.store.rollouts import MANIFEST, RolloutShard, find_shards
 from chiscope.store.shards import Shard, StoredShards
 from chiscope.store.tensors import SUFFIX
@@ -84,7 +85,7 @@ class Wave:
         """Finds all that the settings name. `entries` of the output are no prompts."""
         if folder.url() in (Folder(place).url() for place in spec.earlier):
             raise UserError("earlier: a wave cannot follow itself. Give it another `output`.")
-        own = tuple(f"{folder.root}/{name}" for name in entries)
+        own = own_paths(folder, entries)
         files = list_files(spec.prompts.files, own).files if spec.prompts else []
         ledger, generator = Ledger.of(spec.earlier), find_model(spec.model)
         settings = spec.model_dump(include=_DECIDING | _BY_MODE.get(spec.mode, set()))

@@ -18,6 +18,11 @@ def fingerprint(*parts: Any) -> str:
     return f"{digest(*parts):016x}"
 
 
+def generator(*purpose: Any) -> np.random.Generator:
+    """Random numbers that no other seed's or purpose's draws disturb."""
+    return np.random.default_rng(digest(*purpose))
+
+
 def uniform(keys: NDArray[np.uint64], seed: int, purpose: str) -> NDArray[np.float64]:
     """One number in [0, 1) per key, independent between seeds and purposes (SplitMix64)."""
     mixed = keys + np.uint64(digest(seed, purpose))

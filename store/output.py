@@ -20,6 +20,11 @@ ENTRIES = (
 """All that a study writes into an `output`."""
 
 
+def own_paths(folder: Folder, entries: Sequence[str] = ENTRIES) -> tuple[str, ...]:
+    """What a corpus leaves out if the output lies inside it."""
+    return tuple(f"{folder.root}/{name}" for name in entries)
+
+
 def command_of(folder: Folder) -> str | None:
     """The command whose output a folder is."""
     return folder.read_json(MARKER).get("command", STUDY) if folder.exists(MARKER) else None

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from chiscope.concepts.atlas import questions
 from chiscope.concepts.atlas.kmeans import Ids, Partition, partitions
 from chiscope.concepts.atlas.vectors import Vectors
-from chiscope.concepts.atlas.work import Model, Work, generator, step_file
+from chiscope.concepts.atlas.work import Model, Work, step_file
 from chiscope.concepts.language.questions import Values
 from chiscope.configs.atlas import Atlas, Clustering
 from chiscope.configs.errors import UserError
 from chiscope.store.folder import Folder
+from chiscope.store.hashing import generator
 
 STRATA = ("core", "random", "edge")
 SHOWN_TAGS = 10

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from chiscope.concepts.atlas.vectors import Vectors, read_vectors
-from chiscope.concepts.atlas.work import Work, generator, step_file
+from chiscope.concepts.atlas.work import Work, step_file
 from chiscope.configs.atlas import Clustering
 from chiscope.store.folder import Folder
+from chiscope.store.hashing import generator
 from chiscope.store.sums import read_sums, write_sums
 
 Floats = NDArray[np.float32]

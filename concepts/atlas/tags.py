@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from chiscope.concepts.atlas import questions
 from chiscope.concepts.atlas.chunks import chunk_spans, load_tokenizer
 from chiscope.concepts.atlas.vectors import SHARD_ROWS
-from chiscope.concepts.atlas.work import Model, Work, batched, generator, step_file
+from chiscope.concepts.atlas.work import Model, Work, batched, step_file
 from chiscope.concepts.language.questions import Answer, Question, Texts
 from chiscope.configs.atlas import Atlas
 from chiscope.configs.errors import UserError
@@ -23,7 +23,7 @@ from chiscope.configs.tag_schemas import HEADS
 from chiscope.report.text import file_name
 from chiscope.store.checkpoints import ModelRef
 from chiscope.store.folder import Folder
-from chiscope.store.hashing import digest
+from chiscope.store.hashing import digest, generator
 
 TextFiles = Sequence[tuple[str, int]]
 """Text shards, each with how many of its documents are taken."""

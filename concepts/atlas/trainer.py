@@ -21,9 +21,8 @@ from chiscope.concepts.atlas.network import Heads, masked_bce, non_negative_pu
 from chiscope.concepts.atlas.stored import CONTENT
 from chiscope.concepts.atlas.targets import Targets
 from chiscope.concepts.atlas.training import Course
-from chiscope.concepts.atlas.work import generator
 from chiscope.store.folder import FORMAT, FORMAT_KEY, DamagedFile, Folder
-from chiscope.store.hashing import digest
+from chiscope.store.hashing import digest, generator
 
 _TESTED_ENTRIES = 1 << 27
 """Of chunks × outputs. Several such matrices are in memory at once."""

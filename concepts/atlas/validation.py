@@ -8,8 +8,9 @@ import pyarrow as pa
 from chiscope.concepts.atlas import questions
 from chiscope.concepts.atlas.stored import STAGES, VALIDATION, label_text
 from chiscope.concepts.atlas.tags import clipped
-from chiscope.concepts.atlas.work import Model, generator
+from chiscope.concepts.atlas.work import Model
 from chiscope.configs.atlas import Atlas
+from chiscope.store.hashing import generator
 
 _CONTROL_TRIES = 16
 

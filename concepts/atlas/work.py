@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from chiscope.concepts.language.questions import Ask
 from chiscope.store.folder import Folder
-from chiscope.store.hashing import digest, fingerprint
+from chiscope.store.hashing import fingerprint
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -84,10 +83,6 @@ class Work:
 def step_file(step: str, *inputs: Any) -> str:
     """Where a step's result is. Inputs name the files of earlier steps, so changes carry on."""
     return f"{STEPS}/{step}/{fingerprint(*inputs)}.parquet"
-
-
-def generator(*purpose: Any) -> np.random.Generator:
-    return np.random.default_rng(digest(*purpose))
 
 
 def batched(items: Sequence[Piece], size: int) -> list[Sequence[Piece]]:

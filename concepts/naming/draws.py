@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chiscope.analysis.arrays import Hashes, generator
+from chiscope.analysis.arrays import Hashes
 from chiscope.analysis.passes import Workers
 from chiscope.concepts.naming.samples import NOTHING, Sample, Sampler
 from chiscope.concepts.naming.selection import Name, Quiz, Selection
-from chiscope.store.hashing import uniform
+from chiscope.store.hashing import generator, uniform
 
 PER_PROMPT = 5
 _STRATA = 10

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chiscope.analysis.arrays import generator
 from chiscope.configs.errors import UserError
 from chiscope.configs.naming import LISTS, Naming
+from chiscope.store.hashing import generator
 from chiscope.store.tables import Results
 
 CHECKED_LISTS = (

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from chiscope.analysis.agreement import cohens_kappa, mean_over_concepts
-from chiscope.analysis.arrays import generator, mean
+from chiscope.analysis.arrays import mean
 from chiscope.concepts.language.questions import Answer, Ask
 from chiscope.concepts.naming import prompts
 from chiscope.concepts.naming.prompts import UNCLEAR, Label
 from chiscope.concepts.naming.quizzes import NOT_ASKED
 from chiscope.concepts.naming.selection import Name, Selection
+from chiscope.store.hashing import generator
 from chiscope.store.tables import Row
 
 SCHEMES = {

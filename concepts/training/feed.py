@@ -18,7 +18,7 @@ from chiscope.capture.weights import blocks_path, skeleton
 from chiscope.concepts.training.contexts import Contexts
 from chiscope.configs.errors import UserError
 from chiscope.store.checkpoints import ModelRef
-from chiscope.store.hashing import digest
+from chiscope.store.hashing import digest, generator
 
 _MEMORY_SHARE = 0.25
 """Of a GPU, for a forward pass. The rest is for the buffer, the SAE and its optimizer."""
@@ -117,9 +117,7 @@ class Feed(Iterator[Tensor]):
     @cached_property
     def _order(self) -> Tensor:
         counted = self.buffer.counted
-        order = np.random.default_rng(digest(self.seed, "fill", self.fill)).permutation(
-            len(counted)
-        )
+        order = generator(self.seed, "fill", self.fill).permutation(len(counted))
         return counted[to_device(order, counted.device)]
 
 
